@@ -1,0 +1,1 @@
+"""Sources of rows behind one small contract, and ways to compose them. None needs torch."""

@@ -1,0 +1,100 @@
+"""Columns over NumPy arrays."""
+
+import mmap
+import os
+from typing import Any
+
+import numpy as np
+
+from easyloader.columns.base import Array, Column, Form, Pace, Selector
+from easyloader.columns.gather import gather
+from easyloader.errors import DataFileError
+from easyloader.order.grid import Ints
+
+
+class ArrayColumn(Column):
+    """An array, left where it is."""
+
+    def __init__(
+        self, name: str, array: Array, form: Form | None = None, row_bytes: float | None = None
+    ) -> None:
+        form = form or Form.plain(array.dtype, array.shape[1:])
+        super().__init__(name, len(array), form, row_bytes=row_bytes)
+        self.array = np.asarray(array)
+
+    def take(self, rows: Ints) -> Array:
+        return gather(self.array, rows)
+
+    def row(self, row: int) -> Any:
+        array = self.array
+        return array[row].copy() if array.ndim > 1 or array.dtype.kind == "V" else array[row]
+
+    def select(self, selector: Selector) -> Array:
+        return selector(self.array)
+
+    @property
+    def pace(self) -> Pace:
+        return Pace.MEMORY if _memmap_under(self.array) is None else Pace.MAPPED
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "array": _InPlace(self.array)}
+
+
+class Counting(Column):
+    """The values of a range, such as the rows' own numbers."""
+
+    def __init__(self, values: range) -> None:
+        super().__init__("the row numbers", len(values), Form.plain(np.dtype(np.int64)))
+        self._values = values
+
+    def take(self, rows: Ints) -> Array:
+        return rows * self._values.step + self._values.start
+
+
+def _memmap_under(array: Any) -> np.memmap[Any, Any] | None:
+    """The memmap that an array is a view of, if its file holds what the array shows."""
+    while (base := getattr(array, "base", None)) is not None and not isinstance(base, mmap.mmap):
+        array = base
+    shared = isinstance(array, np.memmap) and array.filename and array.mode != "c"
+    return array if shared else None
+
+
+class _InPlace:
+    """Pickles a memmap as its file's name, and overlapping rows as the memory that they share."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array = self._array
+        if not array.size or array.dtype.hasobject:
+            return np.asarray, (array,)
+        mapped = _memmap_under(array)
+        if mapped is not None and os.path.exists(path := str(mapped.filename)):
+            offset = mapped.offset + array.ctypes.data - mapped.ctypes.data
+            return _remap, (
+                path,
+                os.stat(path).st_ino,
+                array.shape,
+                array.dtype,
+                offset,
+                array.strides,
+            )
+        reaches = [
+            stride * (size - 1) for stride, size in zip(array.strides, array.shape, strict=True)
+        ]
+        span = sum(map(abs, reaches)) + array.itemsize
+        if span >= array.nbytes:
+            return np.asarray, (array,)
+        lowest = array[tuple(slice(-1, None) if reach < 0 else slice(1) for reach in reaches)]
+        memory = np.lib.stride_tricks.as_strided(lowest.reshape(1).view(np.uint8), (span,), (1,))
+        offset = -sum(reach for reach in reaches if reach < 0)
+        return np.ndarray, (array.shape, array.dtype, memory, offset, array.strides)
+
+
+def _remap(
+    path: str, inode: int, shape: Any, dtype: Any, offset: int, strides: tuple[int, ...]
+) -> Array:
+    if os.stat(path).st_ino != inode:
+        raise DataFileError(f"{path} was replaced after it was mapped")
+    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides)

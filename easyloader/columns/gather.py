@@ -1,0 +1,101 @@
+"""Copying rows out of an array: the inner loop of every epoch."""
+
+import math
+import os
+import sys
+import threading
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from easyloader.columns.base import Array
+from easyloader.order.grid import Ints
+
+#: torch allocates on these bounds, and its matrix products round differently off them.
+ALIGNMENT = 64
+_SMALL_BYTES = 1 << 14
+_PARALLEL_BYTES = 1 << 17
+
+# OpenMP's threads do not survive a fork, and a child that calls on them hangs.
+_process = SimpleNamespace(forked=False)
+os.register_at_fork(after_in_child=lambda: setattr(_process, "forked", True))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    if dtype.hasobject or size < _SMALL_BYTES:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+
+
+def as_bytes(array: Array) -> Array:
+    """A C-contiguous array as one flat run of bytes."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def is_run(rows: Ints) -> bool:
+    """Whether the rows are consecutive."""
+    count = len(rows)
+    if count < 2:
+        return count == 1
+    return bool(rows[-1] - rows[0] == count - 1 and (rows[1:] > rows[:-1]).all())
+
+
+def gather(array: Array, rows: Ints) -> Array:
+    """``array[rows]`` in C order, for rows that are in range, without copying the rest."""
+    flags = array.flags
+    if not flags.c_contiguous:  # ``take`` would first copy the whole array.
+        return np.ascontiguousarray(array[rows])
+    row_bytes = array.itemsize * math.prod(array.shape[1:])
+    size = row_bytes * len(rows)
+    if array.dtype.hasobject or (size < _SMALL_BYTES and flags.aligned):
+        return array.take(rows, axis=0)
+    out = aligned_empty((len(rows), *array.shape[1:]), array.dtype)
+    if not size:
+        return out
+    source, target = as_bytes(array).reshape(-1, row_bytes), as_bytes(out).reshape(-1, row_bytes)
+    if size >= _PARALLEL_BYTES and row_bytes >= 16 and (torch := _torch_with_threads()):
+        torch.index_select(
+            torch.from_numpy(_writable(source)),
+            0,
+            torch.from_numpy(_writable(rows)),
+            out=torch.from_numpy(target),
+        )
+    elif is_run(rows):
+        target[:] = source[rows[0] : rows[-1] + 1]
+    else:
+        source.take(rows, axis=0, out=target, mode="clip")  # "raise" would copy twice.
+    return out
+
+
+def gather_runs(array: Array, starts: Ints, size: int) -> Array:
+    """``size`` consecutive rows from each start."""
+    shape = (len(starts), size, *array.shape[1:])
+    run_bytes = array.itemsize * math.prod(shape[1:])
+    if not array.flags.c_contiguous or array.dtype.hasobject or not 0 < run_bytes < 2**31:
+        return np.ascontiguousarray(array[starts[:, None] + np.arange(size)])
+    count = max(len(array) - size + 1, 0)
+    runs = np.ndarray(count, f"V{run_bytes}", as_bytes(array), 0, run_bytes // size)
+    return runs[starts].view(array.dtype).reshape(shape)
+
+
+def _torch_with_threads() -> Any:
+    """torch, if it is loaded and its threads are ours to use: they gather on every core."""
+    torch = sys.modules.get("torch")
+    if (
+        torch is None
+        or _process.forked
+        or threading.current_thread() is not threading.main_thread()
+    ):
+        return None
+    return torch if torch.get_num_threads() > 1 else None
+
+
+def _writable(array: Array) -> Array:
+    """The same memory without the read-only flag, at which torch warns even when it only reads."""
+    if array.flags.writeable:
+        return array
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

@@ -1,0 +1,342 @@
+"""What every dataset does, whatever holds its rows."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, TypedDict
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from easyloader.columns.base import Array, Column
+from easyloader.columns.budget import DEFAULT_BUDGET, Budget
+from easyloader.columns.composed import require_equal_lengths
+from easyloader.columns.objects import as_array
+from easyloader.columns.spans import Windows
+from easyloader.dataset.dtypes import with_dtypes
+from easyloader.dataset.indexing import out_of_range, positions_of
+from easyloader.dataset.labels import codes_of, is_name, one_per_row
+from easyloader.dataset.table import Files, Resources, Samples, Table
+from easyloader.errors import whole_number
+from easyloader.order import splits
+from easyloader.order.grid import Grid, Ints
+from easyloader.order.orders import Grains, Order, Whole
+from easyloader.order.seeds import Seed, draw_key, is_distributed, key_of, permutation, settle
+from easyloader.order.windows import window_starts
+from easyloader.tree import Tree, leaves, map_tree
+
+
+class DatasetOptions(TypedDict, total=False):
+    """The keywords of :class:`EasyDataset`, for type checkers."""
+
+    grain_size: int | Literal["auto"]
+    sample_fraction: float | None
+    sample_seed: Seed | None
+    shuffle_seed: Seed | None
+    dtype: Any
+    memory_budget: int
+
+
+def budget_in(options: DatasetOptions) -> int:
+    budget: Any = options.get("memory_budget", DEFAULT_BUDGET)
+    is_float = isinstance(budget, float) and math.isfinite(budget)
+    return whole_number("memory_budget", int(budget) if is_float else budget)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a backend builds."""
+
+    #: A column, or a tuple or dict of them.
+    fields: Tree
+    ids: Column
+    #: The dataset's rows, if not all of the columns'.
+    rows: Order | None = None
+    files: Files | None = None
+    #: The rows of each file, which no window crosses.
+    file_lengths: Sequence[int] | None = None
+    process: Callable[[Any], Any] | None = None
+
+
+class EasyDataset(Dataset[Any]):
+    """Rows in an order: the base of every dataset here.
+
+    Indexing follows NumPy's rules over the current order, and gives arrays that the caller owns.
+
+    Args:
+        contents: The columns that a subclass has built.
+        grain_size: Shuffling and sampling move runs of this many consecutive source rows.
+            ``"auto"`` takes the size from how the rows are stored.
+        sample_fraction: Keep this share of the grains, as :meth:`sample` does.
+        sample_seed: Fixes samples. None draws from torch's global generator or, where there are
+            several ranks, means 0.
+        shuffle_seed: Fixes :meth:`shuffle` and the epochs of loaders. None draws from torch's
+            global generator.
+        dtype: A NumPy or torch type for every numeric field, or a list or dict with one for each.
+            A cast that changes an integer or overflows is an error.
+        memory_budget: Bytes per process for decoded chunks, read-ahead and mixing, shared with
+            subsets and splits.
+    """
+
+    def __init__(
+        self,
+        contents: Contents,
+        *,
+        grain_size: int | Literal["auto"] = 1,
+        sample_fraction: float | None = None,
+        sample_seed: Seed | None = None,
+        shuffle_seed: Seed | None = None,
+        dtype: Any = None,
+        memory_budget: int = DEFAULT_BUDGET,
+    ) -> None:
+        fields = with_dtypes(contents.fields, dtype)
+        columns = [*leaves(fields), contents.ids]
+        require_equal_lengths(columns)
+        length = len(contents.ids)
+        budget = Budget(budget_in({"memory_budget": memory_budget}), columns)
+        self._resources = Resources(budget, contents.files)
+        self._resources.users.add(self)
+        if isinstance(grain_size, str) and grain_size == "auto":
+            grid, window = budget.auto_grid, budget.auto_window()
+        else:
+            size = whole_number('grain_size, if not "auto",', grain_size)
+            grid, window = Grid.regular(length, size), None
+        self._file_lengths = contents.file_lengths or [length]
+        #: How many source rows, from its own, each row reaches over.
+        self._extent = 1
+        self._sample_seed = settle(sample_seed)
+        self._samples = self._shuffles = 0
+        self._all = Whole(length) if contents.rows is None else contents.rows
+        self._listed: dict[str, Array] = {}
+        self._table = Table(
+            fields, contents.ids, self._all, grid, window, settle(shuffle_seed),
+            resources=(self._resources,), process=contents.process,
+        )  # fmt: skip
+        if sample_fraction is not None:
+            self.sample(sample_fraction)
+
+    def _named(self, name: Any) -> Column:
+        """The column that ``stratify``, ``groups`` or ``weights`` names."""
+        raise ValueError(f"there is no column {name!r}; give one value for each row")
+
+    def _spans(self, order: Order) -> tuple[Ints, Ints] | None:
+        """For windows, the first source row that each covers and the one after its last."""
+        return None if self._extent == 1 else (order.rows(), order.rows() + self._extent)
+
+    def __len__(self) -> int:
+        return len(self._table.order)
+
+    def __repr__(self) -> str:
+        forms = map_tree(lambda column: str(column.form), self._table.fields)
+        return f"<{type(self).__name__}: {len(self)} rows of {forms}>"
+
+    def __getitem__(self, index: Any) -> Any:
+        table = self._table
+        length = len(table.order)
+        if type(index) is not int and not isinstance(index, np.integer):
+            return self._select(index)
+        if not -length <= index < length:
+            raise out_of_range(int(index), length)
+        row = table.order.row(int(index) % length)
+        sample = map_tree(lambda column: column.row(row), table.fields)
+        return sample if table.process is None else table.process(sample)
+
+    def _select(self, index: Any) -> Any:
+        table = self._table
+        if isinstance(index, tuple):
+            raise IndexError("a dataset has one axis; index its rows first, then the arrays")
+        if isinstance(index, slice) and index.step is None:
+            start, stop, _ = index.indices(len(table.order))
+            rows = table.order.between(start, max(start, stop))
+            shape = rows.shape
+        else:
+            positions = positions_of(index, len(table.order))
+            if positions.ndim == 0:
+                return EasyDataset.__getitem__(self, int(positions))
+            rows, shape = table.order.at(positions.ravel()), positions.shape
+        blocks = table.take(rows)
+        if table.process is not None:
+            return table.processed(table.samples(blocks))
+        if len(shape) == 1:
+            return blocks
+        return map_tree(lambda block: block.reshape(*shape, *block.shape[1:]), blocks)
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Any]:
+        """The samples at these positions, read together. torch's own loader calls this."""
+        if type(self).__getitem__ is not EasyDataset.__getitem__:
+            return [self[position] for position in positions]
+        table = self._table
+        return Samples(table, table.order.at(positions_of(positions, len(table.order))))
+
+    def _listing(self, name: str, make: Callable[[], Array]) -> Array:
+        if name not in self._listed:
+            self._listed[name] = make()
+            self._listed[name].flags.writeable = False
+        return self._listed[name]
+
+    @property
+    def index(self) -> Array:
+        """Each row's position in the source, in the current order."""
+        return self._listing("index", self._table.order.rows)
+
+    @property
+    def grain_index(self) -> Array:
+        """Each grain's number, in the current order."""
+        order, grid = self._table.order, self._table.grid
+        return self._listing("grains", lambda: grid.cells_of(Grains(order, grid).first_rows()))
+
+    @property
+    def ids(self) -> Array:
+        """Each row's ID, in the current order."""
+        return self._listing("ids", lambda: self._table.ids.take(self._table.order.rows()))
+
+    @property
+    def grain_size(self) -> int:
+        """The rows in a grain; with ``"auto"``, the size that was chosen."""
+        return self._table.grid.size
+
+    def _reorder(self, order: Order) -> None:
+        self._table, self._listed = replace(self._table, order=order), {}
+
+    def _over(self, order: Order) -> Self:
+        other = copy.copy(self)
+        other._all = order
+        other._reorder(order)
+        return other
+
+    def _values(self, given: Any, what: str, order: Order | None = None) -> Array:
+        """A named column's values, or those listed for ``ds[:]``, for each row of an order."""
+        current = self._table.order
+        order = current if order is None else order
+        if self._is_name(given):
+            return as_array(self._named(given).take(order.rows()))
+        if order is not current and len(order) != len(current):
+            raise ValueError(
+                f"{what} must cover all {len(order)} rows, but the dataset is sampled to "
+                f"{len(current)}: name a column, pass subsample=True, or call sample(1) first"
+            )
+        values = one_per_row(given, len(current), what)
+        if order is current:
+            return values
+        aligned = np.empty_like(values)
+        aligned[order.ranking().rows()] = values[current.ranking().rows()]
+        return aligned
+
+    def _is_name(self, given: Any) -> bool:
+        return is_name(given)
+
+    def _codes(self, given: Any, what: str, order: Order) -> Ints | None:
+        return None if given is None else codes_of(self._values(given, what, order))
+
+    def shuffle(self) -> None:
+        """Put the grains in a new random order."""
+        table = self._table
+        seed = table.shuffle_seed
+        key = draw_key() if seed is None else key_of(seed, "shuffle", self._shuffles)
+        grains = Grains(table.order.sorted(), table.grid)
+        self._reorder(grains.take(permutation(len(grains), key)))
+        self._shuffles += 1
+
+    def sample(
+        self, sample_fraction: float, subsample: bool = False, *, stratify: Any = None
+    ) -> None:
+        """Keep a random share of the grains, in source order: rounded down, but never none.
+
+        Args:
+            sample_fraction: Above 0 and at most 1.
+            subsample: Draw from the current sample, not from all of this dataset's rows.
+            stratify: A column's name, or a class for each row. Rows, not grains, are then drawn,
+                from each class in proportion.
+        """
+        fraction = splits.exact_fraction("sample_fraction", sample_fraction)
+        population = (self._table.order if subsample else self._all).sorted()
+        classes = self._codes(stratify, "stratify", population)
+        seed = 0 if self._sample_seed is None and is_distributed() else self._sample_seed
+        key = draw_key() if seed is None else key_of(seed, "sample", self._samples)
+        self._reorder(splits.sample(Grains(population, self._table.grid), fraction, key, classes))
+        self._samples += 1
+
+    def subset(self, positions_or_mask: Any) -> Self:
+        """A new dataset of these rows of the current order, over the same storage."""
+        positions = positions_of(positions_or_mask, len(self))
+        if positions.ndim != 1:
+            raise ValueError(
+                f"a subset needs a flat list of positions, not shape {positions.shape}"
+            )
+        return self._over(self._table.order.select(positions))
+
+    def split(
+        self,
+        fractions: Sequence[float],
+        *,
+        seed: Seed | None = 0,
+        shuffle: bool = True,
+        stratify: Any = None,
+        groups: Any = None,
+    ) -> list[Self]:
+        """New disjoint datasets, each in source order, that together cover this one.
+
+        They depend on the set of rows and the seed, not on the current order.
+
+        Args:
+            fractions: Shares that add up to 1, or numbers of rows that add up to the length.
+            seed: Fixes the split.
+            shuffle: False cuts in source order.
+            stratify: A column's name, or a class for each row, to keep in proportion in each part.
+            groups: A column's name, or a group for each row. No group lies on two sides.
+        """
+        order = self._table.order.sorted()
+        shares = splits.split_shares(fractions, len(order))
+        if seed is None and shuffle:
+            seed = 0 if is_distributed() else draw_key()
+        parts = splits.split(
+            Grains(order, self._table.grid),
+            shares,
+            key_of(seed, "split") if shuffle and seed is not None else None,
+            classes=self._codes(stratify, "stratify", order),
+            groups=self._codes(groups, "groups", order),
+            spans=self._spans(order),
+        )
+        return [self._over(part) for part in parts]
+
+    def windows(self, size: int, stride: int = 1, *, groups: Any = None) -> Self:
+        """A new dataset of windows over consecutive source rows, none copied ahead of time.
+
+        No window crosses a group, a file or a gap left by sampling. A window's ID, source position
+        and value in a named column are those of its first row.
+
+        Args:
+            size: The rows in each window.
+            stride: The rows from one window's start to the next.
+            groups: A column's name, or a group for each row.
+        """
+        size, stride = whole_number("size", size), whole_number("stride", stride)
+        order = self._table.order.sorted()
+        codes = self._codes(groups, "groups", order)
+        windows = self._over(window_starts(order, self._file_lengths, codes, size, stride))
+        windows._extent += size - 1
+        table = windows._table
+        windows._table = replace(
+            table,
+            fields=map_tree(lambda column: Windows(column, size), table.fields),
+            auto_window=table.auto_window and self._resources.budget.auto_window(windows._extent),
+        )
+        return windows
+
+    def close(self) -> None:
+        """Release files, memory and threads. Other subsets and splits stay usable."""
+        self._resources.leave(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_listed": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._resources.users.add(self)

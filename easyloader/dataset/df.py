@@ -1,0 +1,129 @@
+"""A dataset over a DataFrame."""
+
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from easyloader.columns.arrays import ArrayColumn
+from easyloader.columns.base import Column
+from easyloader.columns.composed import Stacked
+from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset
+from easyloader.dataset.dtypes import with_dtypes
+from easyloader.dataset.labels import id_column, is_name
+from easyloader.dataset.tensors import TensorColumn
+from easyloader.errors import listing
+from easyloader.signatures import forwards_to
+from easyloader.tree import Tree, map_tree
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _converted(column: Column) -> Column:
+    """The column's values, converted once into row-major memory of their own."""
+    if column.form.nests:
+        return column
+    if isinstance(column, Stacked):
+        block = column.join([part.select(np.asarray) for part in column.parts])  # type: ignore[misc]
+    else:
+        block = column.take(np.arange(len(column)))
+    if isinstance(block, np.ndarray):
+        return ArrayColumn(column.name, block, column.form)
+    return TensorColumn(column.name, block)
+
+
+class DFDataset(EasyDataset):
+    """Rows of a DataFrame, as it is when the dataset is built.
+
+    Args:
+        df: The frame.
+        columns: ``"a"`` gives shape (n,), and ``["a", "b"]`` one (n, 2) matrix. A list that holds
+            a list, ``[["a", "b"], "y"]``, gives a tuple, and a dict a dict. None is one matrix of
+            every column but the one that ``ids`` names.
+        ids: A column's name, or an ID for each row. By default, the frame's index.
+        options: As for :class:`EasyDataset`.
+
+    Attributes:
+        categories: For each categorical column, the values that its codes stand for.
+    """
+
+    @forwards_to(EasyDataset.__init__)
+    def __init__(
+        self,
+        df: "pd.DataFrame",
+        columns: Any = None,
+        ids: Any = None,
+        **options: Unpack[DatasetOptions],
+    ) -> None:
+        import pandas as pd  # Here, so that other backends do not wait for it.
+
+        if not isinstance(df, pd.DataFrame):
+            raise TypeError(f"df must be a pandas DataFrame, not {type(df).__name__}")
+        self._frame = df.copy(deep=False)
+        self.categories: dict[Hashable, pd.Index[Any]] = {
+            label: dtype.categories
+            for label, dtype in zip(df.columns, df.dtypes, strict=True)
+            if isinstance(dtype, pd.CategoricalDtype)
+        }
+        ids_named = ids is not None and self._is_name(ids)
+        if ids is None:
+            index = df.index
+            ids = (
+                range(index.start, index.stop, index.step)
+                if isinstance(index, pd.RangeIndex)
+                else index
+            )
+        id_values = self._named(ids) if ids_named else id_column(ids, len(df), self._named)
+        if columns is None:
+            places = [at for at, label in enumerate(df.columns) if not (ids_named and label == ids)]
+            fields = Stacked([self._column_at(place) for place in places])
+        else:
+            fields = self._parse(columns)
+        fields = map_tree(_converted, with_dtypes(fields, options.pop("dtype", None)))
+        super().__init__(Contents(fields, id_values), **options)
+
+    def _is_name(self, given: Any) -> bool:
+        if isinstance(given, tuple):
+            labels = self._frame.columns
+            return any(isinstance(label, tuple) and label == given for label in labels)
+        return is_name(given)
+
+    def _place(self, label: Any) -> int:
+        labels = self._frame.columns
+        place = labels.get_loc(label) if label in labels else ()
+        places = np.atleast_1d(np.arange(len(labels))[place]) if label in labels else ()
+        if len(places) > 1:
+            raise ValueError(
+                f"{len(places)} columns are named {label!r}: {listing(labels[places])}"
+            )
+        if not len(places):
+            raise ValueError(f"there is no column {label!r}; there are {listing(labels)}")
+        return int(places[0])
+
+    def _column_at(self, place: int) -> Column:
+        from easyloader.dataset.series import series_column
+
+        return series_column(f"column {self._frame.columns[place]!r}", self._frame.iloc[:, place])
+
+    def _parse(self, spec: Any) -> Tree:
+        if isinstance(spec, Mapping):
+            if not spec:
+                raise ValueError("an empty dict names no columns")
+            return {key: self._parse(inner) for key, inner in spec.items()}
+        if self._is_name(spec):
+            return self._column_at(self._place(spec))
+        if isinstance(spec, set | frozenset):
+            raise TypeError("columns must be in an order, and a set has none; give a list")
+        items = list(spec)
+        if all(map(self._is_name, items)):
+            return Stacked([self._column_at(self._place(label)) for label in items])
+        return tuple(map(self._parse, items))
+
+    def _named(self, name: Any) -> Column:
+        frame = self._frame
+        if name not in frame.columns and name in frame.index.names:
+            values = frame.index.get_level_values(name).to_numpy(copy=True)
+        else:
+            values = frame.iloc[:, self._place(name)].to_numpy(copy=True)
+        return ArrayColumn(f"column {name!r}", values)

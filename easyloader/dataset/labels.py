@@ -1,0 +1,55 @@
+"""Values that users give for each row: IDs, classes, groups and weights."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from easyloader.columns.arrays import ArrayColumn, Counting
+from easyloader.columns.base import Array, Column
+from easyloader.columns.objects import as_array
+from easyloader.order.grid import Ints
+from easyloader.tree import Tree
+
+
+def is_name(given: Any) -> bool:
+    """Whether an argument names a column, as opposed to listing values."""
+    return isinstance(given, str | bytes) or not isinstance(given, Iterable)
+
+
+def one_per_row(values: Any, length: int, what: str) -> Array:
+    array = as_array(values)
+    if array.ndim == 0 or len(array) != length:
+        count = len(array) if array.ndim else "no"
+        raise ValueError(f"{what} has {count} values for {length} rows")
+    return array
+
+
+def single_column(field: Tree, name: Any) -> Column:
+    if not isinstance(field, Column):
+        raise ValueError(f"{name!r} has several fields, where one value a row is needed")
+    return field
+
+
+def id_column(ids: Any, length: int, named: Callable[[Any], Column]) -> Column:
+    if ids is None:
+        return Counting(range(length))
+    if is_name(ids):
+        return named(ids)
+    if isinstance(ids, range) and len(ids) == length:
+        return Counting(ids)
+    array = one_per_row(ids, length, "ids")
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    return ArrayColumn("ids", array.astype(native))
+
+
+def codes_of(labels: Array) -> Ints:
+    """A small integer for each distinct label, missing ones counting as one."""
+    if labels.ndim > 1:
+        columns = [codes_of(column) for column in labels.reshape(len(labels), -1).T]
+        return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
+    import pandas as pd  # Here, so that only those who need it wait for it.
+
+    native = labels if labels.dtype.isnative else labels.astype(labels.dtype.newbyteorder("="))
+    codes: Ints = pd.factorize(native, use_na_sentinel=False)[0]
+    return codes

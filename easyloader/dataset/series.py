@@ -1,0 +1,71 @@
+"""From pandas' column types to plain arrays."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from easyloader.columns.arrays import ArrayColumn
+from easyloader.columns.base import Array, Column, Form, Kind
+from easyloader.columns.casts import checked_cast, nanoseconds
+from easyloader.columns.objects import object_column
+
+_TIMES = {"datetime", "datetime64", "date"}
+_DURATIONS = {"timedelta", "timedelta64"}
+
+
+def series_column(name: str, series: "pd.Series[Any]") -> Column:
+    """A column that may still share the series' memory."""
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return ArrayColumn(name, series.cat.codes.to_numpy(np.int64))
+    if isinstance(dtype, pd.SparseDtype):
+        return series_column(name, series.sparse.to_dense())
+    if isinstance(dtype, pd.PeriodDtype):
+        return series_column(name, series.dt.to_timestamp())
+    if dtype.kind in "Mm":
+        return ArrayColumn(name, _times(name, series))
+    if dtype.kind in "biufc":
+        return ArrayColumn(name, _numbers(name, series))
+    return _objects(name, series)
+
+
+def _numbers(name: str, series: "pd.Series[Any]") -> Array:
+    if isinstance(series.dtype, np.dtype):
+        values = series.to_numpy()
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+    plain = series.dtype.numpy_dtype  # type: ignore[attr-defined]
+    missing = series.isna().to_numpy()
+    if not missing.any():
+        return series.to_numpy(plain)
+    present = series[~missing].to_numpy(plain)
+    floats = np.full(len(series), np.nan, plain if plain.kind == "f" else np.float64)
+    floats[~missing] = checked_cast(present, floats.dtype, name, exact=True)
+    return floats
+
+
+def _times(name: str, series: "pd.Series[Any]") -> Array:
+    if not isinstance(series.dtype, np.dtype):
+        index = pd.TimedeltaIndex(series) if series.dtype.kind == "m" else pd.DatetimeIndex(series)
+        zoned = isinstance(index, pd.DatetimeIndex) and index.tz is not None
+        return nanoseconds((index.tz_convert(None) if zoned else index).to_numpy(), name)  # type: ignore[union-attr]
+    return nanoseconds(series.to_numpy(), name)
+
+
+def _objects(name: str, series: "pd.Series[Any]") -> Column:
+    values = series.to_numpy(object, copy=True)
+    missing = pd.isna(values)
+    holds = pd.api.types.infer_dtype(values[~missing], skipna=False)
+    if holds == "string" or (holds == "empty" and pd.api.types.is_string_dtype(series.dtype)):
+        values[missing] = ""
+        return ArrayColumn(name, values, Form(Kind.TEXT, values.dtype))
+    values[missing] = None
+    if holds not in _TIMES | _DURATIONS:
+        return object_column(name, values)
+    try:
+        times = pd.to_datetime(values, utc=True) if holds in _TIMES else pd.to_timedelta(values)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(
+            f"{name} holds a time that int64 nanoseconds cannot hold: {error}"
+        ) from None
+    return ArrayColumn(name, _times(name, pd.Series(times)))

@@ -1,0 +1,96 @@
+"""A dataset at one moment, as loaders see it."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import torch
+
+from easyloader.columns.base import Block, Column
+from easyloader.columns.budget import Budget
+from easyloader.order.grid import Grid, Ints
+from easyloader.order.orders import Order
+from easyloader.tree import Tree, map_tree, zip_tree
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+class Files(Closable, Protocol):
+    def release(self) -> None:
+        """Let go of the files without disturbing reads that are under way."""
+
+
+class Resources:
+    """What a dataset and its subsets hold together: memory, files and read-ahead threads."""
+
+    def __init__(self, budget: Budget, files: Files | None) -> None:
+        self.budget, self._files = budget, files
+        self.users: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.threads: weakref.WeakSet[Closable] = weakref.WeakSet()
+        self.has_suggested_auto = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resources, (self.budget, self._files)
+
+    def leave(self, user: Any) -> None:
+        self.users.discard(user)
+        if not self.users:
+            for threads in list(self.threads):
+                threads.close()
+            self.budget.release()
+        if self._files is not None:
+            (self._files.release if self.users else self._files.close)()
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns, and the order in which their rows are a dataset's."""
+
+    #: None where only the dataset's own ``__getitem__`` can read it.
+    fields: Tree | None
+    ids: Column
+    order: Order
+    grid: Grid
+    #: With ``grain_size="auto"``, the most rows to mix at once.
+    auto_window: int | None = None
+    shuffle_seed: int | None = None
+    resources: tuple[Resources, ...] = ()
+    #: The user's function of each sample.
+    process: Callable[[Any], Any] | None = None
+    #: Orders built into the fields, which a worker's copy does not follow.
+    frozen: tuple[Order, ...] = ()
+    #: Tensors that the user may edit between batches.
+    watched: tuple[torch.Tensor, ...] = ()
+
+    def unsliced(self) -> "Table":
+        """The same rows, to be read by position through the dataset itself."""
+        return replace(self, fields=None, process=None, frozen=(*self.frozen, self.order))
+
+    def take(self, rows: Ints) -> Tree:
+        return map_tree(lambda column: column.take(rows), self.fields)
+
+    def samples(self, blocks: Tree) -> list[Any]:
+        return list(zip_tree(map_tree(_items, blocks)))
+
+    def processed(self, samples: list[Any]) -> list[Any]:
+        return samples if self.process is None else list(map(self.process, samples))
+
+
+def _items(block: Block) -> Any:
+    if isinstance(block, torch.Tensor):
+        return list(block.unbind())
+    return block.tolist() if block.ndim == 1 and block.dtype.kind in "USO" else list(block)
+
+
+class Samples(list[Any]):
+    """A real list of samples that also carries them as blocks, for our own collation to use."""
+
+    def __init__(self, table: Table, rows: Ints) -> None:
+        self.table, self.rows, self.blocks = table, rows, table.take(rows)
+        super().__init__(table.processed(table.samples(self.blocks)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)

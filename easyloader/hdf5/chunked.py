@@ -1,0 +1,166 @@
+"""Chunks read directly and decoded outside h5py's lock."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import h5py
+import numpy as np
+
+from easyloader.columns.base import Array
+from easyloader.columns.cached import Reader
+from easyloader.columns.gather import as_bytes
+from easyloader.columns.threads import Task, usable_cores
+from easyloader.errors import DataFileError
+from easyloader.hdf5.codecs import ChunkError, Decoder, Filter, decoder
+from easyloader.hdf5.files import DataFile
+from easyloader.hdf5.hints import will_need
+from easyloader.hdf5.index import INDIRECT, ChunkIndex
+from easyloader.hdf5.sliced import Stored, describe
+from easyloader.order.grid import Ints, equal_runs
+
+_SCRATCH_BYTES = 64 << 20
+_TASKS_PER_THREAD = 4
+_HINTED_CHUNKS = 4
+
+#: Part of a band to copy: its first row there, the row after its last, and its target.
+Piece = tuple[int, int, int]
+
+
+class _Decoders(dict[int, Decoder]):
+    """A decoder for each filter mask, made when it is first met."""
+
+    def __init__(self, filters: Sequence[Filter]) -> None:
+        self._filters = filters
+
+    def __missing__(self, mask: int) -> Decoder:
+        self[mask] = decoder(self._filters, mask)
+        return self[mask]
+
+
+class ChunkReader(Reader):
+    """A chunked dataset of any chunk shape."""
+
+    def __init__(
+        self,
+        stored: Stored,
+        home: DataFile,
+        dataset: h5py.Dataset,
+        index: ChunkIndex,
+        filters: Sequence[Filter],
+    ) -> None:
+        describe(self, dataset)
+        self._stored, self._home, self._index, self._filters = stored, home, index, filters
+        self._sizes: tuple[int, ...] = dataset.shape
+        self._chunks: tuple[int, ...] = dataset.chunks
+        self._item_bytes: int = dataset.dtype.itemsize
+
+    @property
+    def threads(self) -> int:  # type: ignore[override]
+        return max(1, min(usable_cores(), _SCRATCH_BYTES // self._index.raw_size))
+
+    def tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> list[Task]:
+        # A run may reach into the next band where blocks are parts of bands.
+        bands = starts // self.band_rows
+        over = np.flatnonzero(stops > (bands + 1) * self.band_rows)
+        if len(over):
+            cuts = (bands[over] + 1) * self.band_rows
+            targets = np.insert(targets, over + 1, targets[over] + cuts - starts[over])
+            starts, stops = np.insert(starts, over + 1, cuts), np.insert(stops, over, cuts)
+            bands = starts // self.band_rows
+        self._hint(bands)
+        in_place = np.zeros(len(bands), bool)
+        if self._chunks[1:] == self._sizes[1:]:
+            in_place = (stops - starts == self.band_rows) & (
+                self._index.addresses[bands] != INDIRECT
+            )
+        places = np.column_stack([bands, targets * self.row_bytes])[in_place]
+        tasks: list[Task] = [
+            partial(self._decode_in_place, places[share], as_bytes(out))
+            for share in self._shares(len(places))
+        ]
+        bands, offsets = bands[~in_place], bands * self.band_rows
+        pieces = np.column_stack([starts - offsets, stops - offsets, targets])[~in_place].tolist()
+        jobs = [
+            (band * self.band_chunks + chunk, pieces[place])
+            for band, place in equal_runs(bands)
+            for chunk in range(self.band_chunks)
+        ]
+        return tasks + [
+            partial(self._scatter, jobs[share], out) for share in self._shares(len(jobs))
+        ]
+
+    def _shares(self, count: int) -> list[slice]:
+        step = max(1, -(-count // (self.threads * _TASKS_PER_THREAD)))
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+    def _hint(self, bands: Ints) -> None:
+        chunks = (bands[:, None] * self.band_chunks + np.arange(self.band_chunks)).ravel()
+        if len(chunks) >= _HINTED_CHUNKS:
+            chunks = chunks[self._index.addresses[chunks] != INDIRECT]
+            handle, addresses = self._home.open(), self._index.addresses[chunks]
+            assert handle.descriptor is not None
+            will_need(handle.descriptor, addresses, addresses + self._index.sizes[chunks])
+
+    def _decode(self, chunks: Ints, buffers: Iterable[Array]) -> None:
+        """Decode each chunk into its buffer. This loop's overhead is the pace of tiny chunks."""
+        index, decoders, handle = self._index, _Decoders(self._filters), self._home.open()
+        descriptor, raw_size, pread = handle.descriptor, index.raw_size, os.pread
+        assert descriptor is not None
+        entries = (
+            column[chunks].tolist() for column in (index.addresses, index.sizes, index.masks)
+        )
+        for chunk, address, size, mask, buffer in zip(
+            chunks.tolist(), *entries, buffers, strict=False
+        ):
+            try:
+                if size > 2 * raw_size + 4096:
+                    raise ChunkError("it is stored in far more bytes than it declares")
+                data = pread(descriptor, size, address)
+                if len(data) != size or len(decoders[mask](data, out=buffer)) != raw_size:
+                    raise ChunkError("it is not as long as it declares")
+            except (RuntimeError, ValueError, OverflowError, OSError) as error:
+                self._home.check(handle)
+                first = chunk // self.band_chunks * self.band_rows
+                last = min(first + self.band_rows, self.length) - 1
+                raise DataFileError(
+                    f"the chunk with rows {first} to {last} of key {self._stored.key!r} in "
+                    f"{self._home.path} is damaged: {error}"
+                ) from error
+        self._home.check(handle)
+
+    def _decode_in_place(self, places: Ints, out: Array) -> None:
+        size = self._index.raw_size
+        self._decode(places[:, 0], (out[start : start + size] for start in places[:, 1].tolist()))
+
+    def _scatter(self, jobs: list[tuple[int, list[Piece]]], out: Array) -> None:
+        """Copy pieces of chunks to their places among the rows."""
+        target = as_bytes(out).reshape(len(out), *self._sizes[1:], self._item_bytes)
+        buffer = np.empty(self._index.raw_size, np.uint8)
+        for chunk, pieces in jobs:
+            place = np.unravel_index(chunk, self._index.grid)
+            region = [
+                slice(int(at) * step, min((int(at) + 1) * step, size))
+                for at, step, size in zip(place, self._chunks, self._sizes, strict=True)
+            ]
+            extent = [part.stop - part.start for part in region]
+            if self._index.addresses[chunk] == INDIRECT:
+                values = np.ascontiguousarray(self._stored.read(*region))
+                decoded = as_bytes(values).reshape(*extent, self._item_bytes)
+            else:
+                self._decode(np.array([chunk]), itertools.repeat(buffer))
+                decoded = buffer.reshape(*self._chunks, self._item_bytes)[tuple(map(slice, extent))]
+            source, destination = _widest(decoded, target[(slice(None), *region[1:])])
+            for start, stop, first in pieces:
+                destination[first : first + stop - start] = source[start:stop]
+
+
+def _widest(*arrays: Array) -> list[Array]:
+    """Byte arrays with their last two axes as one item, since NumPy copies short runs slowly."""
+    if arrays[0].ndim == 2:
+        return list(arrays)
+    width = math.prod(arrays[0].shape[-2:])
+    item = f"u{width}" if width in (1, 2, 4, 8) else f"V{width}"
+    return [array.reshape(*array.shape[:-2], width).view(item)[..., 0] for array in arrays]

@@ -1,0 +1,41 @@
+"""Asking the kernel for bytes ahead of time, when it does not have them already."""
+
+import os
+
+import numpy as np
+
+from easyloader.order.grid import Ints, expand
+
+_PROBES = 8
+#: A gap that is cheaper to read than to skip.
+_GAP_BYTES = 1 << 14
+#: The kernel cuts each hint down to its read-ahead limit, which is at least this.
+_HINT_BYTES = 1 << 17
+
+
+def _is_cached(descriptor: int, address: int) -> bool:
+    try:
+        os.preadv(descriptor, [bytearray(1)], address, os.RWF_NOWAIT)
+    except BlockingIOError:
+        return False
+    except OSError:  # The file system cannot say.
+        pass
+    return True
+
+
+def will_need(descriptor: int, starts: Ints, stops: Ints) -> None:
+    """Start reading these byte ranges in the background, unless a few probes find them cached."""
+    if not len(starts) or not hasattr(os, "RWF_NOWAIT"):
+        return
+    probes = (stops[:: -(-len(stops) // _PROBES)] - 1).tolist()
+    if all(_is_cached(descriptor, address) for address in probes):
+        return
+    ascending = np.argsort(starts)
+    starts, stops = starts[ascending], np.maximum.accumulate(stops[ascending])
+    apart = starts[1:] > stops[:-1] + _GAP_BYTES
+    starts, stops = starts[np.append(True, apart)], stops[np.append(apart, True)]
+    counts = -(-(stops - starts) // _HINT_BYTES)
+    pieces = np.repeat(starts, counts) + expand(np.zeros_like(counts), counts) * _HINT_BYTES
+    sizes = np.minimum(np.repeat(stops, counts) - pieces, _HINT_BYTES)
+    for address, size in zip(pieces.tolist(), sizes.tolist(), strict=True):
+        os.posix_fadvise(descriptor, address, size, os.POSIX_FADV_WILLNEED)

@@ -1,0 +1,130 @@
+"""When a dataset's bytes on disk are exactly what h5py would return."""
+
+import os
+from typing import NamedTuple
+
+import h5py
+from h5py import h5d, h5t
+
+from easyloader.errors import DataFileError
+from easyloader.hdf5.codecs import DECODABLE, Filter
+
+#: A larger chunk is refused, since decoding it would take this much memory at once.
+LARGEST_CHUNK = 1 << 30
+
+
+class ReadPath(NamedTuple):
+    """How a key is read: ``"mapped"``, ``"chunked"``, ``"members"`` or ``"h5py"``, and why."""
+
+    path: str
+    reason: str
+
+
+class NotDirect(Exception):
+    """Only h5py can read this dataset; the message says why."""
+
+
+def is_plain(file_type: h5t.TypeID) -> bool:
+    """Whether HDF5 hands over values of this type unconverted."""
+    try:
+        dtype = file_type.dtype
+    except (TypeError, ValueError):
+        return False
+    if dtype.itemsize != file_type.get_size():
+        return False
+    match file_type.get_class():
+        case h5t.INTEGER if dtype.itemsize == 1:
+            return bool(file_type.get_precision() == 8)
+        case h5t.INTEGER | h5t.FLOAT:
+            return bool(dtype.itemsize <= 8 and file_type == h5t.py_create(dtype))
+        case h5t.STRING:
+            return not file_type.is_variable_str() and file_type.get_strpad() == h5t.STR_NULLPAD
+        case h5t.ENUM | h5t.ARRAY:
+            inner = [file_type.get_super()]
+        case h5t.COMPOUND:
+            inner = [file_type.get_member_type(i) for i in range(file_type.get_nmembers())]
+        case _:
+            return False
+    return all(map(is_plain, inner)) and file_type == h5t.py_create(dtype, logical=True)
+
+
+def filters_of(dataset: h5py.Dataset) -> list[Filter]:
+    properties = dataset.id.get_create_plist()
+    stored = map(properties.get_filter, range(properties.get_nfilters()))
+    return [Filter(code, values, name.decode(errors="replace")) for code, _, values, name in stored]
+
+
+def require_direct(dataset: h5py.Dataset) -> None:
+    """Raise ``NotDirect`` for whatever rules out direct reads before any address is looked at."""
+    properties = dataset.id.get_create_plist()
+    layout = properties.get_layout()
+    if not dataset.size:
+        raise NotDirect("it is empty")
+    if layout == h5d.VIRTUAL:
+        raise NotDirect("it is virtual")
+    if layout == h5d.COMPACT:
+        raise NotDirect("it is stored inside the file's metadata")
+    if properties.get_external_count():
+        raise NotDirect("it is stored in external files")
+    if dataset.dtype.hasobject:
+        raise NotDirect("it holds variable-length values or references")
+    if not is_plain(dataset.id.get_type()):
+        raise NotDirect("HDF5 converts its type on reading")
+    for one in filters_of(dataset):
+        if one.code not in DECODABLE:
+            raise NotDirect(f"only HDF5 decodes its {one} filter")
+
+
+def contiguous_address(dataset: h5d.DatasetID, nbytes: int, file_size: int) -> int:
+    # With a user block, storage that was never allocated has an address all the same.
+    address = dataset.get_offset()
+    if address is None or dataset.get_storage_size() != nbytes:
+        raise NotDirect("it was never written")
+    if address + nbytes > file_size:
+        raise NotDirect("it reaches past the end of the file")
+    return int(address)
+
+
+def companions(dataset: h5py.Dataset, what: str) -> list[str]:
+    """The other files that hold a dataset's values. HDF5 reads what is missing from them as zeros."""
+    properties = dataset.id.get_create_plist()
+    folder = os.path.dirname(os.path.abspath(dataset.file.filename))
+    if properties.get_layout() == h5d.VIRTUAL:
+        sources = {(one.file_name, one.dset_name) for one in dataset.virtual_sources()}
+        found = [_virtual_source(dataset, folder, *source, what) for source in sorted(sources)]
+        return sorted({path for paths in found for path in paths})
+    paths, needed = [], dataset.size * dataset.id.get_type().get_size()
+    for name, offset, size in dataset.external or ():
+        prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
+        path = os.path.abspath(os.path.join(prefix, name))
+        if needed > 0:
+            if not os.path.isfile(path) or os.path.getsize(path) < offset + min(size, needed):
+                raise DataFileError(f"{what} is stored in {path}, which is missing or cut short")
+            paths.append(path)
+        needed -= size
+    return paths
+
+
+def _virtual_source(
+    dataset: h5py.Dataset, folder: str, name: str, key: str, what: str
+) -> list[str]:
+    if "%b" in name + key:  # A numbered series, whose extent is as much of it as exists.
+        return []
+    name, key = name.replace("%%", "%"), key.replace("%%", "%")
+    if name == ".":
+        if key in dataset.file:
+            return []
+        raise DataFileError(f"{what} is virtual, and its source {key!r} is gone")
+    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", folder).split(os.pathsep)
+    relative = os.path.basename(name) if os.path.isabs(name) else name
+    places = [os.path.join(prefix, relative) for prefix in (*filter(None, prefixes), folder, "")]
+    path = next(filter(os.path.isfile, [name, *places] if os.path.isabs(name) else places), None)
+    if path is None:
+        raise DataFileError(f"{what} is virtual, and its source file {name} is gone")
+    try:
+        with h5py.File(path, "r") as source:
+            return [os.path.abspath(path), *companions(source[key], what)]
+    except (OSError, KeyError) as error:
+        raise DataFileError(
+            f"{what} is virtual, and its source {key!r} in {path} cannot be read: {error}"
+        ) from None

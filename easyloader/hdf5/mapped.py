@@ -1,0 +1,112 @@
+"""Rows that lie in the file just as they lie in memory."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from easyloader.columns.base import Array, Column, Form, Pace, Selector
+from easyloader.columns.gather import aligned_empty, as_bytes, gather, is_run
+from easyloader.errors import DataFileError
+from easyloader.hdf5.files import DataFile, Handle
+from easyloader.hdf5.hints import will_need
+from easyloader.order.grid import Ints, expand
+
+#: From this size a system call for each row is as fast as a mapping, and no truncation can crash it.
+_READ_BYTES = 1 << 16
+
+
+def read_into(file: DataFile, handle: Handle, buffer: Array, address: int, what: str) -> None:
+    """Fill a flat byte array from the file."""
+    assert handle.descriptor is not None
+    while len(buffer):  # One call returns at most 2 GiB.
+        count = os.preadv(handle.descriptor, [buffer], address)
+        if not count:
+            raise DataFileError(f"{file.path} ends within {what}: it was cut short")
+        buffer, address = buffer[count:], address + count
+
+
+class Mapped(Column):
+    """Rows stored in extents of equal length: one if contiguous, or unfiltered whole-row chunks."""
+
+    def __init__(
+        self, name: str, file: DataFile, length: int, form: Form, addresses: Ints, extent_rows: int
+    ) -> None:
+        super().__init__(name, length, form)
+        self._file = file
+        if (np.diff(addresses) == extent_rows * self.row_bytes).all():
+            addresses, extent_rows = addresses[:1], length
+        self._addresses, self._extent_rows = addresses, extent_rows
+
+    @property
+    def pace(self) -> Pace:
+        return Pace.READ if self.row_bytes >= _READ_BYTES else Pace.MAPPED
+
+    def _locate(self, rows: Any) -> Any:
+        extents = rows // self._extent_rows
+        return self._addresses[extents] + (rows - extents * self._extent_rows) * self.row_bytes
+
+    def _from_mapping(self, read: Callable[[Array], Array]) -> Array:
+        handle = self._file.open()
+        self._file.check(handle)  # Touching a mapping past the file's end kills the process.
+        block = read(handle.memory)
+        self._file.check(handle)
+        return block
+
+    def _read(self, count: int, addresses: list[int]) -> Array:
+        """``count`` rows in equal runs, one from each address."""
+        handle = self._file.open()
+        out = aligned_empty((count, *self.form.shape), self.form.dtype)
+        for run, address in zip(as_bytes(out).reshape(len(addresses), -1), addresses, strict=True):
+            read_into(self._file, handle, run, address, self.name)
+        self._file.check(handle)
+        return out
+
+    def take(self, rows: Ints) -> Array:
+        if not len(rows):
+            return self.empty(0)  # type: ignore[no-any-return]
+        if is_run(rows) and rows[0] // self._extent_rows == rows[-1] // self._extent_rows:
+            return self._read(len(rows), [int(self._locate(rows[0]))])
+        if self.row_bytes >= _READ_BYTES:
+            return self._read(len(rows), self._locate(rows).tolist())
+        block = self.select(lambda array: gather(array, rows))
+        return (
+            self._from_mapping(lambda memory: self._scattered(memory, rows))
+            if block is None
+            else block
+        )
+
+    def _scattered(self, memory: Array, rows: Ints) -> Array:
+        at_every_byte = np.ndarray(
+            len(memory) - self.row_bytes + 1, f"V{self.row_bytes}", memory, 0, 1
+        )
+        block = at_every_byte[self._locate(rows)]
+        return np.ndarray((len(rows), *self.form.shape), self.form.dtype, block)
+
+    def row(self, row: int) -> Any:
+        handle = self._file.open()
+        out = np.empty(self.row_bytes, np.uint8)
+        read_into(self._file, handle, out, int(self._locate(row)), self.name)
+        self._file.check(handle)
+        return np.ndarray(self.form.shape, self.form.dtype, out)[()]
+
+    def select(self, selector: Selector) -> Array | None:
+        if len(self._addresses) > 1:
+            return None
+        shape, dtype, address = (len(self), *self.form.shape), self.form.dtype, self._addresses[0]
+        return self._from_mapping(
+            lambda memory: selector(np.ndarray(shape, dtype, memory, address))
+        )
+
+    def advise(self, starts: Ints, stops: Ints) -> None:
+        if len(self._addresses) > 1:  # Cut the runs where extents end.
+            firsts = starts // self._extent_rows
+            counts = (stops - 1) // self._extent_rows + 1 - firsts
+            edges = expand(firsts, counts) * self._extent_rows
+            starts = np.maximum(np.repeat(starts, counts), edges)
+            stops = np.minimum(np.repeat(stops, counts), edges + self._extent_rows)
+        starts, stops = starts[stops > starts], stops[stops > starts]
+        handle, addresses = self._file.open(), self._locate(starts)
+        assert handle.descriptor is not None
+        will_need(handle.descriptor, addresses, addresses + (stops - starts) * self.row_bytes)

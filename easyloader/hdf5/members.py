@@ -1,0 +1,195 @@
+"""Keys with ``*``: one row from each member of a group."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5g, h5o, h5s
+
+from easyloader.columns.base import OBJECT_BYTES, Array, Column
+from easyloader.columns.cached import Cached, Reader, measured_row_bytes
+from easyloader.columns.casts import checked_cast
+from easyloader.columns.converted import common_shape, ragged
+from easyloader.columns.gather import as_bytes
+from easyloader.columns.threads import Task
+from easyloader.errors import DataFileError, listing
+from easyloader.hdf5.files import DataFile, Handle
+from easyloader.hdf5.index import INDIRECT
+from easyloader.hdf5.layout import NotDirect, companions, contiguous_address, is_plain
+from easyloader.hdf5.mapped import read_into
+from easyloader.hdf5.paths import natural_order
+from easyloader.hdf5.sliced import mend_byte_order, require_filters
+from easyloader.order.grid import Ints
+
+_SAMPLED = 32
+
+
+def member_names(group: h5g.GroupID) -> list[str]:
+    names: list[bytes] = []
+    group.links.iterate(names.append)  # Iterating over a group finds each name from the start.
+    return [name.decode("utf-8", "surrogateescape") for name in names]
+
+
+def _encoded(path: str) -> bytes:
+    return path.encode("utf-8", "surrogateescape")
+
+
+def match(h5: h5py.File, key: str) -> tuple[list[str], list[str]]:
+    """The paths that a key with ``*`` stands for, and what ``*`` stood for in each."""
+    found: list[tuple[str, str]] = [("", "")]
+    for step in key.strip("/").split("/"):
+        if "*" not in step:
+            found = [(f"{path}/{step}", name) for path, name in found]
+            continue
+        fits = re.compile(".*".join(map(re.escape, step.split("*"))), re.DOTALL).fullmatch
+        groups = [(h5.get(path or "/"), path, name) for path, name in found]
+        found = [
+            (f"{path}/{member}", f"{name}/{member}" if name else member)
+            for group, path, name in groups
+            if isinstance(group, h5py.Group)
+            for member in natural_order(filter(fits, member_names(group.id)))
+        ]
+    return [path for path, _ in found], [name for _, name in found]
+
+
+class Members:
+    """The type, shape and address of the dataset that each member of one file has for a key."""
+
+    def __init__(
+        self, file: DataFile, key: str, paths: Sequence[str], names: Sequence[str]
+    ) -> None:
+        self.file, self.key = file, key
+        self.paths: list[str] = []
+        self.names: list[str] = []
+        #: The distinct pairs of type and shape, and which of them each member has.
+        self.forms: list[tuple[np.dtype[Any], tuple[int, ...]]] = []
+        with file.naming_faults(f"key {key!r}"):
+            self._scan(file.h5(), paths, names)
+        if not self.paths:
+            top = listing(member_names(file.h5().id))
+            raise ValueError(f"key {key!r} matches no dataset in {file.path}, which has {top}")
+
+    def _scan(self, h5: h5py.File, paths: Sequence[str], names: Sequence[str]) -> None:
+        root, file_number, file_size = h5.id, h5.id.fileno, self.file.size
+        known: dict[tuple[np.dtype[Any], tuple[int, ...]], int] = {}
+        form_numbers, addresses = [], []
+        last_type = None
+        for path, name in zip(paths, names, strict=True):
+            try:
+                dataset = h5d.open(root, _encoded(path))
+            except KeyError:
+                self._refuse_unless_bystander(h5, path)
+                continue
+            file_type, shape = dataset.get_type(), dataset.get_space().get_simple_extent_dims()
+            if shape is None:
+                raise ValueError(f"{path!r} in {self.file.path} is an empty dataset with no shape")
+            if last_type is None or not file_type.equal(last_type):
+                last_type, dtype = file_type, file_type.dtype
+                direct = not self.file.volatile and is_plain(file_type)
+            try:
+                if not direct or dataset.fileno != file_number:
+                    raise NotDirect
+                address = contiguous_address(dataset, math.prod(shape) * dtype.itemsize, file_size)
+            except NotDirect:
+                address = INDIRECT
+                companions(h5py.Dataset(dataset), f"{path!r} in {self.file.path}")
+            form_numbers.append(known.setdefault((dtype.base, shape + dtype.shape), len(known)))
+            addresses.append(address)
+            self.paths.append(path)
+            self.names.append(name)
+        self.forms = list(known)
+        self.form_numbers, self.addresses = np.array(form_numbers), np.array(addresses)
+
+    def _refuse_unless_bystander(self, h5: h5py.File, path: str) -> None:
+        """A dataset beside the records is no record, but a record must have the key."""
+        depth = self.key.strip("/").rsplit("*", 1)[1].count("/")
+        record = path.rsplit("/", depth)[0]
+        member = h5o.open(h5.id, _encoded(record))
+        if not depth:
+            inside = member_names(member) if isinstance(member, h5g.GroupID) else []
+            hint = f"; name what is inside, such as '{self.key}/{inside[0]}'" if inside else ""
+            raise ValueError(f"{path!r} in {self.file.path} is not a dataset{hint}")
+        if isinstance(member, h5g.GroupID):
+            raise ValueError(
+                f"key {self.key!r} is missing from {record!r} in {self.file.path}, "
+                f"which has {listing(member_names(member))}"
+            )
+
+    def read(self, handle: Handle, row: int) -> Array:
+        dtype, shape = self.forms[self.form_numbers[row]]
+        path, address = self.paths[row], int(self.addresses[row])
+        values = np.zeros(shape, dtype)
+        if address != INDIRECT:
+            read_into(self.file, handle, as_bytes(values), address, path)
+        elif values.size:
+            with self.file.naming_faults(repr(path)):
+                dataset = h5d.open(self.file.h5(handle).id, _encoded(path))
+                if dataset.get_create_plist().get_nfilters():
+                    require_filters(h5py.Dataset(dataset), f"{path!r} in {self.file.path}")
+                memory_type = h5py.h5t.py_create(dataset.dtype)
+                dataset.read(h5s.ALL, h5s.ALL, values, memory_type)
+            mend_byte_order(values, dataset.dtype.base)
+        return values
+
+    def first_with(self, form_number: int) -> str:
+        return (
+            f"{self.paths[int((self.form_numbers == form_number).argmax())]!r} in {self.file.path}"
+        )
+
+
+class _MemberReader(Reader):
+    def __init__(self, members: Members, dtype: np.dtype[Any], shape: tuple[Any, ...]) -> None:
+        self._members, self._value_type, self._ragged = members, dtype, None in shape
+        self.length, self.band_rows, self.volatile = len(members.paths), 1, members.file.volatile
+        self.dtype, self.shape = (np.dtype(object), ()) if self._ragged else (dtype, shape)
+        sizes = np.array([math.prod(shape) for _, shape in members.forms])[members.form_numbers]
+        item_bytes = dtype.itemsize
+        if dtype.hasobject:
+            handle, rows = members.file.open(), range(0, self.length, -(-self.length // _SAMPLED))
+            item_bytes = max(measured_row_bytes(members.read(handle, row).ravel()) for row in rows)
+        self.row_bytes = max(1, int(sizes.mean() * item_bytes)) + OBJECT_BYTES * self._ragged
+
+    def tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> list[Task]:
+        return [partial(self._read, starts.tolist(), targets.tolist(), out)]
+
+    def _read(self, rows: list[int], targets: list[int], out: Array) -> None:
+        members, dtype = self._members, self._value_type
+        handle = members.file.open()
+        for row, target in zip(rows, targets, strict=True):
+            values = members.read(handle, row)
+            if values.dtype != dtype and dtype.kind in "biufc":
+                name = f"{members.paths[row]!r} in {members.file.path}"
+                values = checked_cast(values, dtype, name, exact=True)
+            out[target] = values if self._ragged else values[()]
+        members.file.check(handle)
+
+
+def _common_type(scans: Sequence[Members]) -> np.dtype[Any]:
+    found = [
+        (dtype, scan, number)
+        for scan in scans
+        for number, (dtype, shape) in enumerate(scan.forms)
+        if math.prod(shape)  # An empty list is saved as floats, whatever it would have held.
+    ] or [(scans[0].forms[0][0], scans[0], 0)]
+    dtypes = {dtype for dtype, _, _ in found}
+    first, *_ = found[0]
+    if len(dtypes) == 1:
+        return first
+    if all(dtype.kind in "biufc" for dtype in dtypes) or all(dtype.kind == "S" for dtype in dtypes):
+        return np.result_type(*dtypes)
+    if all(h5py.check_string_dtype(dtype) for dtype in dtypes):
+        return h5py.string_dtype()  # type: ignore[no-any-return]
+    other, scan, number = next(entry for entry in found if entry[0] != first)
+    raise DataFileError(f"{scan.first_with(number)} holds {other}, but other members hold {first}")
+
+
+def members_column(name: str, scans: Sequence[Members], room: int) -> Column:
+    """One row from each member: dense if all have one shape, else ragged."""
+    dtype = _common_type(scans)
+    shape = common_shape({shape for scan in scans for _, shape in scan.forms}, name)
+    column = Cached(name, [_MemberReader(scan, dtype, shape) for scan in scans], room)
+    return ragged(column, dtype, shape) if None in shape else column

@@ -1,0 +1,77 @@
+"""Choosing, once for each dataset, the fastest way that gives h5py's bytes."""
+
+import math
+import os
+from dataclasses import dataclass
+
+import h5py
+import numpy as np
+
+from easyloader.errors import DataFileError
+from easyloader.hdf5.files import DataFile
+from easyloader.hdf5.index import INDIRECT, ChunkIndex
+from easyloader.hdf5.layout import (
+    LARGEST_CHUNK,
+    NotDirect,
+    ReadPath,
+    contiguous_address,
+    filters_of,
+    require_direct,
+)
+from easyloader.order.grid import Ints
+
+_COMPARED_BYTES = 1 << 22
+
+
+@dataclass
+class Route:
+    """How to read a dataset, with the addresses that its way needs."""
+
+    read_path: ReadPath
+    extents: Ints | None = None
+    index: ChunkIndex | None = None
+
+
+def choose_route(dataset: h5py.Dataset, home: DataFile, what: str) -> Route:
+    """``home`` is the file that holds the dataset, which a link may lead to."""
+    chunk_bytes = math.prod(dataset.chunks or (0,)) * dataset.id.get_type().get_size()
+    if chunk_bytes > LARGEST_CHUNK:
+        raise DataFileError(
+            f"{what} has chunks of {chunk_bytes:,} bytes, over the limit of {LARGEST_CHUNK:,}"
+        )
+    try:
+        if home.volatile:
+            raise NotDirect("its file is open for writing, or not as a plain file")
+        require_direct(dataset)
+        if not dataset.chunks:
+            address = contiguous_address(dataset.id, dataset.nbytes, home.size)
+            return Route(ReadPath("mapped", "it is contiguous"), np.array([address]))
+        return _chunked_route(dataset, home)
+    except NotDirect as obstacle:
+        return Route(ReadPath("h5py", str(obstacle)))
+
+
+def _chunked_route(dataset: h5py.Dataset, home: DataFile) -> Route:
+    filters = filters_of(dataset)
+    index = ChunkIndex(dataset, home.size, filtered=bool(filters))
+    _compare_with_h5py(dataset, index, home)
+    indirect = np.count_nonzero(index.addresses == INDIRECT)
+    if not filters and not indirect and dataset.chunks[1:] == dataset.shape[1:]:
+        reason = "its chunks hold whole rows, uncompressed"
+        return Route(ReadPath("mapped", reason), index.addresses, index)
+    reason = f"its chunks are {' + '.join(map(str, filters))}" if filters else "it is in tiles"
+    if indirect:
+        reason += f"; h5py reads {indirect} that are unwritten or at an edge"
+    return Route(ReadPath("chunked", reason), index=index)
+
+
+def _compare_with_h5py(dataset: h5py.Dataset, index: ChunkIndex, home: DataFile) -> None:
+    """A last guard against an index that lies in some way not yet known."""
+    direct = np.flatnonzero((index.addresses != INDIRECT) & (index.sizes <= _COMPARED_BYTES))
+    handle = home.open()
+    assert handle.descriptor is not None
+    for chunk in {direct[0], direct[len(direct) // 2], direct[-1]} if len(direct) else ():
+        corner = np.multiply(np.unravel_index(chunk, index.grid), dataset.chunks)
+        _, stored = dataset.id.read_direct_chunk(tuple(corner.tolist()))
+        if stored != os.pread(handle.descriptor, index.sizes[chunk], index.addresses[chunk]):
+            raise NotDirect("its chunk index disagrees with h5py")

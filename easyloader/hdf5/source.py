@@ -1,0 +1,242 @@
+"""From keys to columns, over one file or many."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import h5py
+import numpy as np
+
+from easyloader.columns.base import Array, Column, Form
+from easyloader.columns.budget import room_for_blocks
+from easyloader.columns.cached import Cached, Reader
+from easyloader.columns.composed import concatenated
+from easyloader.columns.converted import decoded, presentable, ragged
+from easyloader.columns.spans import SparseRows
+from easyloader.errors import DataFileError, listing
+from easyloader.hdf5.chunked import ChunkReader
+from easyloader.hdf5.files import DataFile
+from easyloader.hdf5.keys import find, some_keys
+from easyloader.hdf5.layout import ReadPath, companions, filters_of
+from easyloader.hdf5.mapped import Mapped
+from easyloader.hdf5.members import Members, match, members_column
+from easyloader.hdf5.paths import PathLike, expand_pattern
+from easyloader.hdf5.routes import choose_route
+from easyloader.hdf5.sliced import SliceReader, Stored, ragged_type, require_filters
+from easyloader.tree import Tree, leaves, map_tree
+
+DataPath: TypeAlias = PathLike | h5py.File | Iterable[PathLike | h5py.File]
+
+#: From this many files, reading each once beats visiting all of them for every slab.
+_MANY_FILES = 8
+_HELD_BAND_BYTES = 1 << 20
+
+
+def _refine(column: Column) -> Column:
+    """Text as ``str``, and variable-length rows as ragged ones."""
+    form = column.form
+    if h5py.check_string_dtype(form.dtype):
+        return decoded(column)
+    inner = None if form.nests else ragged_type(form.dtype)
+    return column if inner is None else _refine(ragged(column, inner, (None,)))
+
+
+def as_users_see(column: Column) -> Tree:
+    return presentable(column, _refine)
+
+
+def whole(column: Column) -> Array:
+    return column.take(np.arange(len(column)))  # type: ignore[no-any-return]
+
+
+def csr_shape(group: h5py.Group) -> tuple[int, int] | None:
+    """The shape of the matrix, if this group is one in CSR form as AnnData writes it."""
+    encoding = group.attrs.get("encoding-type", group.attrs.get("h5sparse_format"))
+    if encoding not in ("csr_matrix", "csr", b"csr_matrix", b"csr"):
+        return None
+    rows, width = group.attrs.get("shape", group.attrs.get("h5sparse_shape"))
+    return int(rows), int(width)
+
+
+class Source:
+    """HDF5 files with the same keys, read end to end."""
+
+    def __init__(self, data_path: DataPath, locking: bool | str | None, budget: int) -> None:
+        self._locking, self._budget = locking, budget
+        self.files: list[DataFile] = []
+        self._linked: dict[str, DataFile] = {}
+        self.read_paths: dict[str, ReadPath] = {}
+        #: What ``*`` stood for in each row, once a key has had one.
+        self.member_names: list[str] | None = None
+        single = isinstance(data_path, str | bytes | os.PathLike | h5py.File)
+        if not single and not isinstance(data_path, Iterable):
+            raise TypeError(
+                f"data_path must be a path, a list of paths or an h5py.File, not {data_path!r}"
+            )
+        try:
+            for entry in [data_path] if single else data_path:
+                sources = [entry] if isinstance(entry, h5py.File) else expand_pattern(entry)
+                self.files.extend(DataFile(source, locking) for source in sources)
+        except BaseException:
+            self.close()
+            raise
+        if not self.files:
+            raise ValueError("data_path lists no files")
+        self._holds_files = len(self.files) > _MANY_FILES and (
+            sum(file.size for file in self.files) <= budget
+        )
+        #: The rows of each file, which every field must have.
+        self.lengths: list[int] = []
+        self._key_lengths: dict[str, list[int]] = {}
+
+    def release(self) -> None:
+        for file in (*self.files, *self._linked.values()):
+            file.release()
+
+    def close(self) -> None:
+        for file in (*self.files, *self._linked.values()):
+            file.close()
+
+    def top_level_datasets(self) -> list[str]:
+        h5 = self.files[0].h5()
+        with self.files[0].naming_faults("the top level"):
+            names = [name for name in h5 if isinstance(h5.get(name), h5py.Dataset)]
+        if not names:
+            raise ValueError(
+                f"{self.files[0].path} has no top-level datasets; name some of "
+                f"{listing(some_keys(h5))} in keys"
+            )
+        return names
+
+    def field(self, key: str) -> Tree:
+        """A key's rows over all files: a column or, for a compound type, a dict of columns."""
+        if not isinstance(key, str):
+            raise TypeError(f"a key must be a str, not {key!r}")
+        if "*" in key and key not in self.files[0].h5():
+            return as_users_see(self._records(key))
+        parts = [self._part(file, key) for file in self.files]
+        self._note_lengths(key, [part.length for part in parts])
+        readers = [part for part in parts if isinstance(part, Reader)]
+        if len(readers) == len(parts) and len({_exact_form(reader) for reader in readers}) == 1:
+            return as_users_see(self._column(key, *readers))
+        trees = [as_users_see(self._column(key, part)) for part in parts]
+        forms = [map_tree(lambda column: column.form, tree) for tree in trees]
+        for file, form in zip(self.files, forms, strict=True):
+            if form != forms[0]:
+                found, wanted = (", ".join(map(str, leaves(one))) for one in (form, forms[0]))
+                raise ValueError(
+                    f"key {key!r} is {found} in {file.path}, but {wanted} in {self.files[0].path}"
+                )
+        return map_tree(lambda *columns: concatenated(columns), *trees)
+
+    def _note_lengths(self, key: str, lengths: list[int]) -> None:
+        self._key_lengths[key] = lengths
+        self.lengths = self.lengths or lengths
+
+    def require_equal_lengths(self, *keys: str) -> None:
+        """Refuse a file whose keys differ in length: these keys, or all that were read so far."""
+        known = {key: self._key_lengths[key] for key in keys or self._key_lengths}
+        for number, file in enumerate(self.files):
+            if any(lengths[number] != self.lengths[number] for lengths in known.values()):
+                first = dict([next(iter(self._key_lengths.items()))])
+                each = ", ".join(
+                    f"{key!r} has {rows[number]}" for key, rows in (first | known).items()
+                )
+                raise ValueError(
+                    f"keys must have the same number of rows, but in {file.path} {each}"
+                )
+
+    def stored(self, key: str, file: DataFile | None = None) -> Column:
+        """One file's dataset, with its values as h5py gives them."""
+        return self._column(key, self._part(file or self.files[0], key))
+
+    def members(self, key: str, paths: Sequence[str]) -> Column:
+        """One row from each of these datasets of the first file."""
+        return self._members(key, [Members(self.files[0], key, paths, paths)])
+
+    def _column(self, key: str, *parts: Any) -> Column:
+        if isinstance(parts[0], Column):
+            return parts[0]
+        return Cached(f"key {key!r}", parts, room_for_blocks(self._budget))
+
+    def _members(self, key: str, scans: list[Members]) -> Column:
+        self.read_paths[key] = ReadPath("members", "each row is a dataset of its own")
+        return members_column(f"key {key!r}", scans, room_for_blocks(self._budget))
+
+    def _records(self, key: str) -> Column:
+        scans = [Members(file, key, *match(file.h5(), key)) for file in self.files]
+        self._note_lengths(key, [len(scan.names) for scan in scans])
+        names = [name for scan in scans for name in scan.names]
+        if self.member_names is None:
+            self.member_names = names
+        elif names != self.member_names and not set(names).isdisjoint(self.member_names):
+            unpaired = sorted(set(names).symmetric_difference(self.member_names))
+            raise ValueError(
+                f"key {key!r} and an earlier key differ in members: {listing(unpaired)}"
+            )
+        return self._members(key, scans)
+
+    def _part(self, file: DataFile, key: str) -> Column | Reader:
+        with file.naming_faults(f"key {key!r}"):
+            found = find(file, key)
+            if isinstance(found, h5py.Dataset):
+                return self._dataset(file, key, found)
+            shape = csr_shape(found)
+        if shape is None:
+            inside = [f"{key.rstrip('/')}/{name}" for name in some_keys(found)]
+            by_columns = "csc" in str(found.attrs.get("encoding-type"))
+            advice = "a CSC matrix, which must be saved as CSR" if by_columns else "a group"
+            raise ValueError(f"key {key!r} in {file.path} is {advice}; it has {listing(inside)}")
+        data, indices, indptr = (
+            as_users_see(self.stored(f"{key}/{part}", file))
+            for part in ("data", "indices", "indptr")
+        )
+        name = f"key {key!r} in {file.path}"
+        if len(indptr) != shape[0] + 1:
+            raise DataFileError(
+                f"{name} declares {shape[0]} rows, but its indptr has {len(indptr) - 1}"
+            )
+        self.read_paths[key] = self.read_paths[f"{key}/data"]
+        return SparseRows(name, data=data, indices=indices, indptr=whole(indptr), width=shape[1])
+
+    def _dataset(self, file: DataFile, key: str, dataset: h5py.Dataset) -> Column | Reader:
+        what = f"key {key!r} in {file.path}"
+        if not dataset.shape:
+            raise ValueError(f"{what} is a single value, with no rows")
+        try:
+            dtype = dataset.dtype
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{what} has a type that NumPy lacks: {error}") from None
+        home = self._home(file, dataset)
+        stored = Stored(file, key, companions(dataset, what) + [home.path] * (home is not file))
+        route = choose_route(dataset, home, what)
+        held = self._holds_files and route.extents is not None
+        if held:
+            route.read_path = ReadPath(
+                "h5py", "it is in many small files, which are kept in memory"
+            )
+        if key not in self.read_paths or route.read_path.path == "h5py":
+            self.read_paths[key] = route.read_path
+        if held:
+            return SliceReader(stored, dataset, _HELD_BAND_BYTES)
+        if route.extents is not None:
+            form = Form.plain(dtype.base, dataset.shape[1:] + dtype.shape)
+            extent_rows = (dataset.chunks or dataset.shape)[0]
+            return Mapped(f"key {key!r}", home, len(dataset), form, route.extents, extent_rows)
+        if route.index is not None:
+            return ChunkReader(stored, home, dataset, route.index, filters_of(dataset))
+        require_filters(dataset, what)
+        return SliceReader(stored, dataset)
+
+    def _home(self, file: DataFile, dataset: h5py.Dataset) -> DataFile:
+        if file.volatile or dataset.id.fileno == file.h5().id.fileno:
+            return file
+        path = dataset.file.filename
+        if path not in self._linked:
+            self._linked[path] = DataFile(dataset.file)
+        return self._linked[path]
+
+
+def _exact_form(reader: Reader) -> tuple[Any, ...]:
+    # All object types compare equal; h5py says in their metadata what they hold.
+    return reader.dtype, reader.shape, repr(reader.dtype.descr)

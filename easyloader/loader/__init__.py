@@ -1,0 +1,16 @@
+"""Loaders that batch by slicing."""
+
+from easyloader.loader.backends import ArrayDataLoader, DFDataLoader, H5DataLoader
+from easyloader.loader.base import EasyDataLoader
+from easyloader.loader.collation import Padded
+
+DataLoader = EasyDataLoader
+
+__all__ = [
+    "ArrayDataLoader",
+    "DFDataLoader",
+    "DataLoader",
+    "EasyDataLoader",
+    "H5DataLoader",
+    "Padded",
+]

@@ -1,0 +1,61 @@
+"""An epoch's draws from torch's generators, recorded so that a resumed run can repeat them."""
+
+import base64
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from easyloader.order.seeds import draw_key
+
+Result = TypeVar("Result")
+
+
+@contextmanager
+def undisturbed(generator: torch.Generator) -> Iterator[None]:
+    state = generator.get_state()
+    try:
+        yield
+    finally:
+        generator.set_state(state)
+
+
+class Chance:
+    """Draws and remembers or, given an earlier record, replays without moving any generator."""
+
+    def __init__(self, record: list[Any] | None = None) -> None:
+        self.replays = record is not None
+        self._draws: list[Any] = list(record or ())
+        self._unused = iter(record or ())
+
+    def key(self, generator: torch.Generator | None) -> int:
+        if self.replays:
+            return int(next(self._unused))
+        self._draws.append(draw_key(generator))
+        return int(self._draws[-1])
+
+    def using(self, generator: torch.Generator | None, draw: Callable[[], Result]) -> Result:
+        """Call a function that may draw from the generator, or from the global one."""
+        generator = generator or torch.default_generator
+        if not self.replays:
+            before = generator.get_state()
+            result = draw()
+            self._draws.append(None if torch.equal(before, generator.get_state()) else before)
+            return result
+        with undisturbed(generator):
+            if (text := next(self._unused)) is not None:
+                state = zlib.decompressobj().decompress(base64.b64decode(text), 1 << 16)
+                generator.set_state(torch.from_numpy(np.frombuffer(state, np.uint8).copy()))
+            return draw()
+
+    def record(self) -> list[Any]:
+        """The draws as plain data."""
+        return [
+            base64.b64encode(zlib.compress(draw.numpy().tobytes())).decode()
+            if isinstance(draw, torch.Tensor)
+            else draw
+            for draw in self._draws
+        ]

@@ -1,0 +1,165 @@
+"""A loader's iterator."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import attrgetter
+from typing import Any, Self
+
+from easyloader.loader.ahead import TimedOut
+from easyloader.loader.collation import Collation
+from easyloader.loader.delivery import Delivery
+from easyloader.loader.progress import Cursor
+from easyloader.loader.schedules import END, Planned, Schedule
+from easyloader.loader.slabs import Slabs
+from easyloader.loader.workers import Workers
+
+_VERSION = attrgetter("_version")
+
+
+class Loop:
+    """Counts the batches that it delivers. What reads them can be dropped and reopened at any one."""
+
+    def __init__(self, loader: Any, cursor: Cursor, collation: Collation, in_torch: bool) -> None:
+        self._loader, self._cursor, self._collation = loader, cursor, collation
+        self._table, self._in_torch = cursor.sampling.table, in_torch
+        self._delivery = Delivery.of(loader.device, loader.pin_memory and not in_torch)
+        self._batches: Iterator[Any] | None = None
+        self._opened_at = 0
+        #: Whether what was read ahead has become wrong.
+        self._is_stale: Callable[[], bool] | None = None
+        self._last_draw: Callable[[], Any] | None = None
+        self._ended = False
+        self._finishes = in_torch or collation.runs_user_code(self._table)
+        if cursor.lookahead and not cursor.resumes:  # With workers, torch starts at once.
+            self._open()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._cursor.sampling)
+
+    def __next__(self) -> Any:
+        batches, cursor = self._batches, self._cursor
+        if batches is None or (self._is_stale is not None and self._is_stale()):
+            batches = self._open()
+        try:
+            batch = next(batches)
+        except StopIteration:
+            self._end()
+            raise
+        except BaseException as error:
+            if self._may_retry(error):
+                return next(self)
+            raise
+        cursor.position += 1
+        if self._needs_upkeep:
+            return self._upkeep(batch)
+        return batch
+
+    def _open(self) -> Iterator[Any]:
+        self._batches = None
+        if self._ended:
+            raise StopIteration
+        cursor, first_time = self._cursor, not hasattr(self, "_schedule")
+        self._schedule: Schedule = cursor.begin()
+        schedule, self._opened_at = self._schedule, cursor.position
+        if first_time and isinstance(schedule, Planned):
+            drawn_already = (
+                cursor.chance.replays and cursor.position + cursor.lookahead >= schedule.runs_out_at
+            )
+            self._last_draw = None if drawn_already else schedule.last_draw
+            self._draw_if_due()
+        self._batches = self._from_torch(schedule) if self._in_torch else self._from_slabs(schedule)
+        self._needs_upkeep = bool(
+            self._finishes or self._last_draw or not isinstance(schedule, Planned)
+        )
+        return self._batches
+
+    def _from_slabs(self, schedule: Schedule) -> Iterator[Any]:
+        loader, cursor, watched = self._loader, self._cursor, self._table.watched
+        if watched and isinstance(schedule, Planned):
+            versions = list(map(_VERSION, watched))
+            self._is_stale = lambda: list(map(_VERSION, watched)) != versions
+        if cursor.lookahead and not isinstance(schedule, Planned):
+            schedule.indices(cursor.position + cursor.lookahead - 1)
+        slabs = Slabs(
+            self._table,
+            schedule,
+            self._collation,
+            None if self._finishes else self._delivery,
+            threads=loader.num_workers,
+            lookahead=cursor.lookahead,
+            timeout=loader.timeout,
+        )
+        return slabs.batches(cursor.position)
+
+    def _from_torch(self, schedule: Schedule) -> Iterator[Any]:
+        loader, cursor = self._loader, self._cursor
+        # A later loop takes the persistent workers over; this one then carries on with its own.
+        persistent = loader.persistent_workers and self._is_stale is None
+        workers = loader._iterator if persistent else None
+        if not isinstance(workers, Workers) or not workers.can_serve(self._table):
+            workers = Workers(loader, self._table, self._collation, persistent)
+        if persistent:
+            loader._iterator = workers
+        workers.client = cursor
+        self._is_stale = partial(_taken_over, workers, cursor)
+        return workers.batches(schedule, cursor.position, cursor.worker_seeds)
+
+    def _may_retry(self, error: BaseException) -> bool:
+        """After a failure, decide whose batch it was, and leave the loop able to go on."""
+        cursor = self._cursor
+        if not self._in_torch:
+            self._batches = None
+        if not isinstance(error, Exception) or isinstance(error, TimedOut):
+            return False
+        # A slab fails as a whole. Slabs start from one batch, so reopening closes in on the fault.
+        if (
+            not self._in_torch
+            and isinstance(self._schedule, Planned)
+            and cursor.position > self._opened_at
+        ):
+            return True
+        self._schedule.forget(cursor.position)
+        cursor.position += 1  # As in torch, the next call goes on past the batch that failed.
+        return False
+
+    def _draw_if_due(self, asked: int = 0) -> None:
+        cursor, schedule = self._cursor, self._schedule
+        if self._last_draw is not None and isinstance(schedule, Planned):
+            if cursor.position + cursor.lookahead + asked >= schedule.runs_out_at:
+                last_draw, self._last_draw = self._last_draw, None
+                last_draw()
+
+    def _upkeep(self, batch: Any) -> Any:
+        collation, number = self._collation, self._cursor.position - 1
+        self._draw_if_due()
+        ids = None
+        if collation.return_ids and self._in_torch:
+            rows = self._schedule.rows(number)
+            assert rows is not END
+            ids = collation.ids_of(self._table, rows)
+            ids = (
+                ids
+                if collation.batched or hasattr(self._schedule.indices(number), "__len__")
+                else ids[0]
+            )
+        self._schedule.forget(number)
+        if not self._finishes:
+            return batch
+        if not self._in_torch:
+            batch, ids = batch if collation.return_ids else (batch, None)
+            batch = collation.finish(self._table, batch)
+        if self._delivery is not None:
+            batch = self._delivery(batch)
+        return (batch, ids) if collation.return_ids else batch
+
+    def _end(self) -> None:
+        self._draw_if_due(asked=1)
+        self._batches = self._is_stale = None
+        self._ended = self._cursor.left = True
+
+
+def _taken_over(workers: Workers, cursor: Cursor) -> bool:
+    return workers.client is not cursor

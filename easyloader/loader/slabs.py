@@ -1,0 +1,189 @@
+"""The batch loop: take many batches' rows at once, as a slab, and cut the batches out of it."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from itertools import chain
+from typing import Any
+
+import torch
+
+from easyloader.columns.base import Block, Kind, Pace
+from easyloader.columns.gather import aligned_empty
+from easyloader.dataset.table import Table
+from easyloader.dataset.tensors import TensorColumn
+from easyloader.loader.ahead import Ahead
+from easyloader.loader.collation import Collation, as_tensor
+from easyloader.loader.delivery import Delivery
+from easyloader.loader.hints import Hints
+from easyloader.loader.schedules import END, Planned, Schedule
+from easyloader.order.grid import Ints
+from easyloader.tree import leaves, unflatten
+
+#: Batches are views of a piece this size: it stays in cache, and keeping a batch keeps little else.
+_PIECE_BYTES, _PIECE_BATCHES = 1 << 20, 512
+#: Enough chunks to keep every core decoding.
+_DECODED_SLAB_BYTES = 1 << 24
+#: The first slab is one batch, so that it comes at once.
+_GROWTH = 8
+#: What a row costs in indices while its slab is read.
+_INDEX_BYTES = 8
+_DEFAULT_LEASE = 1 << 26
+
+
+def _copy(block: Block) -> Block:
+    if isinstance(block, torch.Tensor):
+        return block.clone()
+    copy = aligned_empty(block.shape, block.dtype)
+    copy[...] = block
+    return copy
+
+
+class Slabs:
+    """One run through a schedule, in this process."""
+
+    def __init__(
+        self,
+        table: Table,
+        schedule: Schedule,
+        collation: Collation,
+        delivery: Delivery | None,
+        *,
+        threads: int,
+        lookahead: int,
+        timeout: float,
+    ) -> None:
+        self._table, self._schedule, self._collation = table, schedule, collation
+        self._delivery, self._threads, self._timeout = delivery, threads, timeout
+        self._lookahead = lookahead
+        self._columns = [*leaves(table.fields), *[table.ids] * collation.return_ids]
+        self._field_count = len(self._columns) - collation.return_ids
+        self._paces = [column.pace for column in self._columns]
+        self._row_bytes = sum(column.row_bytes for column in self._columns)
+        #: The columns that threads read; the loop itself gathers the others, on every core.
+        self._ahead = [at for at in range(len(self._columns)) if self._reads_ahead(at)]
+        self._piece = 1
+        if isinstance(schedule, Planned):
+            fitting = _PIECE_BYTES // (self._row_bytes * schedule.batch_size)
+            self._piece = max(1, min(fitting, _PIECE_BATCHES))
+
+    def _reads_ahead(self, at: int) -> bool:
+        column, pace = self._columns[at], self._paces[at]
+        if any(isinstance(part, TensorColumn) and not part.tensor.is_cpu for part in column.walk()):
+            return False
+        # A thread that reads a mapping dies, with its process, if the loop truncates the file.
+        asked = self._delivery is not None or (self._threads > 0 and pace is Pace.MEMORY)
+        return pace >= Pace.READ or asked
+
+    def batches(self, first: int) -> Iterator[Any]:
+        return chain.from_iterable(self._pieces(first))
+
+    def _pieces(self, first: int) -> Iterator[Iterator[Any]]:
+        schedule = self._schedule
+        with ExitStack() as stack:
+            largest, depth = self._piece, self._lookahead
+            if isinstance(schedule, Planned) and self._ahead:
+                largest, depth = self._sizes(schedule, stack)
+            jobs = self._slab_rows(first, largest, self._hints(stack))
+            if self._ahead and depth and (schedule.count is None or first + 1 < schedule.count):
+                threads = 1 if Pace.DECODE in self._paces else max(self._threads, 1)
+                slabs = self._start(stack, threads).map(self._read, jobs, depth)
+            else:
+                slabs = ((rows, self._read(rows)) for rows in jobs)
+            for rows, slab in slabs:
+                yield from self._cut(rows, *slab)
+                del slab  # Its memory is the next slab's.
+
+    def _start(self, stack: ExitStack, threads: int) -> Ahead:
+        ahead = stack.enter_context(closing(Ahead(threads, self._timeout)))
+        for resources in self._table.resources:
+            resources.threads.add(ahead)
+        return ahead
+
+    def _hints(self, stack: ExitStack) -> Hints | None:
+        pairs = zip(self._columns, self._paces, strict=True)
+        on_disk = [column for column, pace in pairs if pace in (Pace.MAPPED, Pace.READ)]
+        if not on_disk or not isinstance(self._schedule, Planned):
+            return None
+        return Hints(on_disk, self._schedule.order, self._start(stack, 1))
+
+    def _sizes(self, schedule: Planned, stack: ExitStack) -> tuple[int, int]:
+        """The batches in the largest slab, and how many slabs to read ahead."""
+        wide = self._would_thrash(schedule)
+        leases = [stack.enter_context(one.budget.lease(wide)) for one in self._table.resources]
+        lease = min(leases, default=_DEFAULT_LEASE)
+        row_bytes = sum(self._columns[at].row_bytes for at in self._ahead) + _INDEX_BYTES
+        if wide:  # One slab in use, one being read, and its working copies.
+            return max(1, lease // 3 // ((row_bytes + 4 * _INDEX_BYTES) * schedule.batch_size)), 1
+        batch_bytes = row_bytes * schedule.batch_size
+        if Pace.DECODE not in self._paces:
+            depth = min(lease // (self._piece * batch_bytes), max(4, 2 * self._threads))
+            return self._piece, max(1, depth)
+        largest = max(1, min(_DECODED_SLAB_BYTES, lease // 4) // batch_bytes)
+        return largest, max(1, lease // (largest * batch_bytes) - 2)
+
+    def _would_thrash(self, schedule: Planned) -> bool:
+        locality, table = schedule.locality, self._table
+        if locality is None:
+            return False
+        for resources in table.resources:
+            if resources.budget.thrashes(table.order, locality.run, locality.window):
+                if locality.has_grains and not resources.has_suggested_auto:
+                    resources.has_suggested_auto = True
+                    warnings.warn(
+                        "this data does not fit memory_budget once decoded, so this shuffle decodes "
+                        'each chunk many times an epoch; grain_size="auto" would be faster',
+                        stacklevel=5,
+                    )
+                return True
+        return False
+
+    def _slab_rows(self, first: int, largest: int, hints: Hints | None) -> Iterator[Ints]:
+        schedule, count = self._schedule, 1
+        while (rows := schedule.rows(first, count)) is not END:
+            if hints is not None and isinstance(schedule, Planned):
+                hints.reach(first * schedule.batch_size)
+            yield rows
+            first += count
+            count = min(count * _GROWTH, largest)
+
+    def _read(self, rows: Ints) -> tuple[dict[int, Block], Any]:
+        blocks = {at: self._columns[at].take(rows) for at in self._ahead}
+        if self._delivery is None:
+            return blocks, None
+        numeric = [at for at in blocks if self._is_numeric_field(at)]
+        sent, copied = self._delivery.send({at: as_tensor(blocks[at]) for at in numeric})
+        return blocks | sent, copied
+
+    def _is_numeric_field(self, at: int) -> bool:
+        return at < self._field_count and self._columns[at].form.kind is Kind.NUMBERS
+
+    def _cut(self, rows: Ints, read: dict[int, Block], copied: Any) -> Iterator[Iterator[Any]]:
+        schedule, collation, delivery = self._schedule, self._collation, self._delivery
+        size = schedule.batch_size if isinstance(schedule, Planned) else max(len(rows), 1)
+        step = self._piece * size
+        whole = len(rows) <= step
+        if delivery is not None:
+            delivery.receive(list(read.values()), copied)
+            if whole and all(
+                at in read and self._is_numeric_field(at) for at in range(self._field_count)
+            ):
+                delivery = None
+        for start in range(0, max(len(rows), 1), step):
+            place = slice(start, start + step)
+            blocks = [
+                column.take(rows[place])
+                if at not in read
+                else read[at]
+                if whole
+                else _copy(read[at][place])
+                for at, column in enumerate(self._columns)
+            ]
+            batches = collation.cut(self._table, unflatten(self._table.fields, blocks), size)
+            if delivery is not None:
+                batches = map(delivery, batches)
+            yield (
+                zip(batches, collation.cut_ids(blocks[-1], size), strict=True)
+                if collation.return_ids
+                else batches
+            )

@@ -1,0 +1,1 @@
+"""Which rows, in which order: pure arithmetic that reads no data."""

@@ -1,0 +1,84 @@
+"""Regular cuts of a run of rows."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.integer[Any]]
+
+
+def offsets_of(lengths: Sequence[int] | Ints) -> Ints:
+    """Where each of consecutive runs starts, and last, where they end."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def expand(starts: Ints, lengths: Ints) -> Ints:
+    """Every row of each run, run after run."""
+    offsets = offsets_of(lengths)
+    rows = np.repeat(starts - offsets[:-1], lengths)
+    rows += np.arange(len(rows))
+    return rows
+
+
+def run_bounds(labels: NDArray[Any]) -> Ints:
+    """Where each run of equal labels starts, and last, where they end."""
+    if not len(labels):
+        return np.zeros(1, np.int64)
+    return np.concatenate([[0], np.flatnonzero(labels[1:] != labels[:-1]) + 1, [len(labels)]])
+
+
+def equal_runs(labels: Ints) -> Iterator[tuple[int, slice]]:
+    """Each run of equal labels, as its label and its place."""
+    bounds = run_bounds(labels)
+    places = (slice(*pair) for pair in pairwise(bounds.tolist()))
+    return zip(labels[bounds[:-1]].tolist(), places, strict=True)
+
+
+class Grid:
+    """Cuts rows into numbered cells, such as grains or chunks.
+
+    The rows come in segments, such as files. Each has its own cell size, and its last cell may be
+    short.
+    """
+
+    def __init__(self, lengths: Sequence[int], sizes: Sequence[int]) -> None:
+        self.lengths, self.sizes = np.array(lengths, np.int64), np.array(sizes, np.int64)
+        self.size = max(sizes)
+        self.first_rows = offsets_of(self.lengths)
+        self._first_cells = offsets_of(-(-self.lengths // self.sizes))
+
+    @classmethod
+    def regular(cls, length: int, size: int) -> "Grid":
+        return cls([length], [size])
+
+    @classmethod
+    def join(cls, grids: Sequence["Grid"]) -> "Grid":
+        return cls(
+            [length for grid in grids for length in grid.lengths.tolist()],
+            [size for grid in grids for size in grid.sizes.tolist()],
+        )
+
+    def __len__(self) -> int:
+        return int(self._first_cells[-1])
+
+    def segments_of(self, rows: Ints) -> Ints:
+        return self.first_rows.searchsorted(rows, "right") - 1
+
+    def cells_of(self, rows: Ints) -> Ints:
+        if len(self.sizes) == 1:
+            return rows // self.size
+        segments = self.segments_of(rows)
+        within = rows - self.first_rows[segments]
+        return self._first_cells[segments] + within // self.sizes[segments]
+
+    def bounds(self, cells: Ints) -> tuple[Ints, Ints]:
+        """Each cell's first row, and the row after its last."""
+        segments = self._first_cells.searchsorted(cells, "right") - 1
+        sizes = self.sizes[segments]
+        starts = self.first_rows[segments] + (cells - self._first_cells[segments]) * sizes
+        return starts, np.minimum(starts + sizes, self.first_rows[segments + 1])

@@ -1,0 +1,216 @@
+"""Immutable sequences of source rows, each kept in its smallest form."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from easyloader.order.grid import Grid, Ints, expand, offsets_of, run_bounds
+
+
+def _compact(values: Ints) -> Ints:
+    """Four bytes a value where that is enough."""
+    if values.dtype == np.int32 or values.max(initial=0) >= 2**31:
+        return values
+    return values.astype(np.int32)
+
+
+class Order(ABC):
+    """A sequence of source rows. A *position* is a place in the sequence."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def between(self, start: int, stop: int) -> Ints:
+        """The rows from one position to another, as a new int64 array."""
+
+    def rows(self) -> Ints:
+        return self.between(0, len(self))
+
+    def at(self, positions: Ints) -> Ints:
+        return self.rows()[positions]
+
+    def row(self, position: int) -> int:
+        return int(self.between(position, position + 1)[0])
+
+    def select(self, positions: Ints) -> "Order":
+        return Listed(self.at(positions))
+
+    def select_runs(self, starts: Ints, lengths: Ints) -> "Order":
+        """The rows at runs of positions, each of which is one grain."""
+        return self.select(expand(starts, lengths))
+
+    def grain_bounds(self, grid: Grid) -> Ints:
+        """The position at which each grain starts, and last, the length."""
+        return run_bounds(grid.cells_of(self.rows()))
+
+    def ranking(self) -> "Order":
+        """The positions that list these rows in source order."""
+        return Listed(np.argsort(self.rows(), kind="stable"))
+
+    def sorted(self) -> "Order":
+        return Listed(np.sort(self.rows()))
+
+    def runs(self, start: int, stop: int) -> tuple[Ints, Ints]:
+        """Starts and stops of runs of source rows that cover those between two positions."""
+        rows = self.between(start, stop)
+        return rows, rows + 1
+
+    def needed_with(self, position: int) -> int:
+        """The end of the stretch whose source rows are all wanted once this position's is."""
+        return position + 1
+
+
+class Whole(Order):
+    """The rows from 0, in source order."""
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def between(self, start: int, stop: int) -> Ints:
+        return np.arange(start, stop)
+
+    def at(self, positions: Ints) -> Ints:
+        return positions.astype(np.int64, copy=False)
+
+    def row(self, position: int) -> int:
+        return position
+
+    def select(self, positions: Ints) -> Order:
+        return Listed(positions)
+
+    def select_runs(self, starts: Ints, lengths: Ints) -> Order:
+        return Runs(starts, lengths)
+
+    def grain_bounds(self, grid: Grid) -> Ints:
+        starts, _ = grid.bounds(np.arange(len(grid)))
+        return np.append(starts[starts < self._length], self._length)
+
+    def ranking(self) -> Order:
+        return self
+
+    def sorted(self) -> Order:
+        return self
+
+    def runs(self, start: int, stop: int) -> tuple[Ints, Ints]:
+        return np.array([start]), np.array([stop])
+
+
+class Listed(Order):
+    """Rows listed one by one. It takes over the array."""
+
+    def __init__(self, rows: Ints) -> None:
+        self._rows = _compact(rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def between(self, start: int, stop: int) -> Ints:
+        return self._rows[start:stop].astype(np.int64)
+
+    def at(self, positions: Ints) -> Ints:
+        return self._rows.take(positions).astype(np.int64, copy=False)
+
+    def row(self, position: int) -> int:
+        return int(self._rows[position])
+
+    def select(self, positions: Ints) -> Order:
+        return Listed(self._rows.take(positions))
+
+    @cached_property
+    def _ascending(self) -> bool:
+        return bool((self._rows[1:] >= self._rows[:-1]).all())
+
+    def ranking(self) -> Order:
+        return Whole(len(self)) if self._ascending else super().ranking()
+
+    def sorted(self) -> Order:
+        return self if self._ascending else Listed(np.sort(self._rows))
+
+
+class Runs(Order):
+    """Whole grains, each kept as its first row and its length."""
+
+    def __init__(self, starts: Ints, lengths: Ints) -> None:
+        self._starts = _compact(starts)
+        # Searching a narrower array would convert all of it at every call.
+        self._offsets = offsets_of(lengths)
+
+    def __len__(self) -> int:
+        return int(self._offsets[-1])
+
+    def _covering(self, start: int, stop: int) -> tuple[Ints, Ints]:
+        first = self._offsets.searchsorted(start, "right") - 1
+        last = self._offsets.searchsorted(stop)
+        return self._starts[first:last], self._offsets[first : last + 1]
+
+    def between(self, start: int, stop: int) -> Ints:
+        if start >= stop:
+            return np.empty(0, np.int64)
+        starts, offsets = self._covering(start, stop)
+        clipped = offsets.copy()
+        clipped[0], clipped[-1] = start, stop
+        rows = np.repeat(starts - offsets[:-1], clipped[1:] - clipped[:-1])
+        rows += np.arange(start, stop)
+        return rows
+
+    def at(self, positions: Ints) -> Ints:
+        if len(positions) > len(self) // 8:  # Cheaper than a search for each.
+            return super().at(positions)
+        runs = self._offsets.searchsorted(positions, "right") - 1
+        return self._starts[runs] + (positions - self._offsets[runs])
+
+    def row(self, position: int) -> int:
+        run = self._offsets.searchsorted(position, "right") - 1
+        return int(self._starts[run]) + position - int(self._offsets[run])
+
+    def select_runs(self, starts: Ints, lengths: Ints) -> Order:
+        return Runs(self.at(starts), lengths)
+
+    def grain_bounds(self, grid: Grid) -> Ints:
+        return self._offsets
+
+    def ranking(self) -> Order:
+        by_start = np.argsort(self._starts)
+        return Runs(self._offsets[by_start], np.diff(self._offsets)[by_start])
+
+    def sorted(self) -> Order:
+        by_start = np.argsort(self._starts)
+        return Runs(self._starts[by_start], np.diff(self._offsets)[by_start])
+
+    def runs(self, start: int, stop: int) -> tuple[Ints, Ints]:
+        starts, offsets = self._covering(start, stop)
+        return starts.astype(np.int64), starts + np.diff(offsets)
+
+
+class Grains:
+    """An order seen as grains: runs of neighbouring positions whose rows share a cell of a grid."""
+
+    def __init__(self, order: Order, grid: Grid) -> None:
+        self.order = order
+        self._bounds = None if grid.size == 1 else order.grain_bounds(grid)
+
+    def __len__(self) -> int:
+        return len(self.order) if self._bounds is None else len(self._bounds) - 1
+
+    @property
+    def are_rows(self) -> bool:
+        return self._bounds is None
+
+    def first_rows(self) -> Ints:
+        return self.order.rows() if self._bounds is None else self.order.at(self._bounds[:-1])
+
+    def lengths(self) -> Ints:
+        return np.ones(len(self), np.int64) if self._bounds is None else np.diff(self._bounds)
+
+    def take(self, picks: Ints, source: Order | None = None) -> Order:
+        """The picked grains, from this order or from one that runs parallel to it."""
+        source = self.order if source is None else source
+        if self._bounds is None:
+            return source.select(picks)
+        starts = self._bounds[picks]
+        return source.select_runs(starts, self._bounds[1:][picks] - starts)

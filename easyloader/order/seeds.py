@@ -1,0 +1,72 @@
+"""From what users give as a seed to random numbers that every process agrees on."""
+
+import hashlib
+import os
+import random
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from easyloader.order.grid import Ints
+
+Seed: TypeAlias = (
+    int | str | tuple[Any, ...] | random.Random | np.random.Generator | np.random.RandomState
+)
+
+
+def _canonical(seed: Any) -> Any:
+    if isinstance(seed, Integral):
+        return int(seed)
+    if isinstance(seed, str):
+        return str(seed)
+    if isinstance(seed, tuple):
+        return tuple(map(_canonical, seed))
+    if isinstance(seed, random.Random):
+        return seed.getrandbits(128)
+    if isinstance(seed, np.random.Generator | np.random.RandomState):
+        return seed.bytes(16)
+    raise TypeError(
+        "a seed must be an int, a str, a tuple of those, a random.Random, or a NumPy Generator or "
+        f"RandomState, not {seed!r}"
+    )
+
+
+def key_of(*seeds: Seed) -> int:
+    """A 63-bit key. Unlike ``hash`` it is the same in every process; unlike a sum, it does not
+    make one run's second epoch another run's first."""
+    digest = hashlib.blake2b(ascii(_canonical(seeds)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
+
+
+def settle(seed: Seed | None) -> int | None:
+    """A seed as an int that gives the same keys whenever it is used. Generators are drawn from."""
+    if seed is None:
+        return None
+    return int(seed) if isinstance(seed, Integral) else key_of(seed)
+
+
+def draw_key(generator: torch.Generator | None = None) -> int:
+    """A key from a torch generator, drawn just as torch's loader and sampler draw their seeds."""
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
+
+
+def world() -> tuple[int, int]:
+    """This process's rank and the number of ranks."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def is_distributed() -> bool:
+    return world()[1] > 1 or (
+        torch.distributed.is_available() and torch.distributed.is_initialized()
+    )
+
+
+def permutation(count: int, source: int | torch.Generator) -> Ints:
+    """The permutation that ``torch.randperm`` gives, from a key or a generator."""
+    generator = torch.Generator().manual_seed(source) if isinstance(source, int) else source
+    dtype = torch.int32 if count < 2**31 else torch.int64  # The same values in half the time.
+    return torch.randperm(count, generator=generator, dtype=dtype, device="cpu").numpy()

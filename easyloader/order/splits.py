@@ -1,0 +1,200 @@
+"""Samples and splits of an order that is in source order."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from itertools import pairwise
+from numbers import Integral, Real
+
+import numpy as np
+
+from easyloader.order.grid import Ints, offsets_of, run_bounds
+from easyloader.order.orders import Grains, Listed, Order
+from easyloader.order.seeds import permutation
+
+
+def exact_fraction(name: str, value: float) -> Fraction:
+    """The fraction that was meant: 0.29 is 29/100, and 1 / 3 is a third."""
+    if not isinstance(value, Real) or isinstance(value, bool) or not 0 < value <= 1:
+        raise ValueError(f"{name} must be a number above 0 and at most 1, not {value!r}")
+    written = Fraction(str(value))
+    return written.limit_denominator(10**12) or written
+
+
+def split_shares(fractions: Sequence[float], length: int) -> list[Fraction]:
+    """Shares that add up to 1, from fractions or from numbers of rows."""
+    if np.ndim(fractions) != 1:
+        raise ValueError(f"fractions must be a list such as [0.8, 0.2], not {fractions!r}")
+    if all(isinstance(size, Integral) and size > 0 for size in fractions) and (
+        sum(fractions) == length > 0
+    ):
+        return [Fraction(int(size), length) for size in fractions]
+    shares = [exact_fraction("each of fractions", fraction) for fraction in fractions]
+    total = sum(shares)
+    if not math.isclose(total, 1, abs_tol=1e-6):
+        raise ValueError(f"fractions must add up to 1; {list(fractions)} gives {float(total)}")
+    return [share / total for share in shares]
+
+
+def _apportion(total: int, weights: Sequence[Fraction] | Ints) -> Ints:
+    """Whole shares of a total, each its quota rounded down or up; a share of nothing goes first."""
+    exact = np.array(weights, object) * total
+    whole = np.sum(np.array(weights, object))
+    shares, remainders = (exact // whole).astype(np.int64), (exact % whole).astype(float)
+    by_claim = np.lexsort((-remainders, shares > 0, remainders == 0))
+    shares[by_claim[: total - shares.sum()]] += 1
+    return shares
+
+
+def _part_sizes(count: int, shares: list[Fraction], unit: str) -> Ints:
+    if 0 < count < len(shares):
+        raise ValueError(f"cannot split {count} {unit} into {len(shares)} parts")
+    sizes = _apportion(count, shares)
+    for empty in np.flatnonzero(sizes == 0) if count else ():
+        sizes[sizes.argmax()] -= 1
+        sizes[empty] = 1
+    return sizes
+
+
+def _queue(count: int, key: int | None) -> Ints:
+    return np.arange(count) if key is None else permutation(count, key)
+
+
+def _by_class(queue: Ints, classes: Ints) -> Ints:
+    narrow = classes.astype(np.min_scalar_type(classes.max(initial=0)))  # Allows a radix sort.
+    return queue[np.argsort(narrow[queue], kind="stable")]
+
+
+def _fronts(queue: Ints, classes: Ints, count: int) -> Ints:
+    """Marks ``count`` entries of a queue sorted by class: from the front of each, by its share."""
+    bounds = run_bounds(classes[queue])
+    sizes = np.diff(bounds)
+    ends = bounds[:-1] + _apportion(count, sizes)
+    return np.arange(len(queue)) < np.repeat(ends, sizes)  # type: ignore[return-value]
+
+
+def sample(grains: Grains, fraction: Fraction, key: int, classes: Ints | None) -> Order:
+    """A share of the grains or, given each row's class, of the rows of every class."""
+    population = len(grains if classes is None else grains.order)
+    count = max(1, math.floor(fraction * population))
+    if count >= population:
+        return grains.order
+    if classes is None:
+        picks = np.random.default_rng(key).choice(population, count, replace=False, shuffle=False)
+        return grains.take(np.sort(picks))
+    queue = _by_class(permutation(population, key), classes)
+    return grains.order.select(np.sort(queue[_fronts(queue, classes, count)]))
+
+
+def _deal_evenly(count: int, shares: list[Fraction], key: int | None, unit: str) -> Ints:
+    """The part that each of ``count`` equal units goes to. Without a key, they are cut in order."""
+    parts = np.empty(count, np.min_scalar_type(len(shares)))
+    queue = _queue(count, key)
+    for part, (start, stop) in enumerate(pairwise(offsets_of(_part_sizes(count, shares, unit)))):
+        parts[queue[start:stop]] = part
+    return parts
+
+
+def _deal_by_class(classes: Ints, shares: list[Fraction], key: int | None) -> Ints:
+    """The part that each row goes to, so that every part has each class in proportion."""
+    parts = np.empty(len(classes), np.int64)
+    queue = _by_class(_queue(len(classes), key), classes)
+    for part, size in enumerate(_part_sizes(len(classes), shares, "rows").tolist()):
+        taken = _fronts(queue, classes, size)
+        parts[queue[taken]] = part
+        queue = queue[~taken]
+    return parts
+
+
+def _deal_by_group(
+    groups: Ints, classes: Ints | None, shares: list[Fraction], key: int | None
+) -> Ints:
+    """The part that each row goes to, in whole groups, as near the shares as those allow."""
+    _, firsts, groups, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    _part_sizes(len(sizes), shares, "groups")
+    queue = np.argsort(firsts)[_queue(len(sizes), key)]
+    if classes is not None:
+        queue = _interleave(queue, _commonest(classes, groups), sizes)
+    middles = np.cumsum(sizes[queue]) - sizes[queue] / 2
+    cuts = middles.searchsorted(np.cumsum([float(share) for share in shares]) * len(groups))
+    parts = np.empty(len(sizes), np.int64)
+    start = 0
+    for part, cut in enumerate(cuts.tolist()):
+        later_parts = len(shares) - part - 1
+        stop = min(max(cut, start + 1), len(sizes) - later_parts)
+        parts[queue[start:stop]] = part
+        start = stop
+    return parts[groups]
+
+
+def _commonest(classes: Ints, groups: Ints) -> Ints:
+    """Each group's commonest class."""
+    width = int(classes.max()) + 1
+    pairs, counts = np.unique(groups * width + classes, return_counts=True)
+    pairs = pairs[np.lexsort((-counts, pairs // width))]
+    return pairs[run_bounds(pairs // width)[:-1]] % width
+
+
+def _interleave(queue: Ints, classes: Ints, sizes: Ints) -> Ints:
+    """Reorder groups so that any stretch of them holds each class in proportion."""
+    queue = _by_class(queue, classes)
+    bounds = run_bounds(classes[queue])
+    rows = offsets_of(sizes[queue])
+    counts = np.diff(bounds)
+    before, total = np.repeat(rows[bounds[:-1]], counts), np.repeat(np.diff(rows[bounds]), counts)
+    return queue[np.argsort((rows[:-1] + sizes[queue] / 2 - before) / total, kind="stable")]
+
+
+def _across_cuts(parts: Ints, starts: Ints, stops: Ints) -> Ints:
+    """Marks the spans of source rows that reach into a span of another part that starts later."""
+    by_start = np.argsort(starts, kind="stable")
+    bounds = run_bounds(parts[by_start])
+    next_starts = np.append(starts[by_start][bounds[1:-1]], np.iinfo(np.int64).max)
+    across = np.empty(len(parts), bool)
+    across[by_start] = stops[by_start] > np.repeat(next_starts, np.diff(bounds))
+    return across
+
+
+def split(
+    grains: Grains,
+    shares: list[Fraction],
+    key: int | None,
+    *,
+    classes: Ints | None,
+    groups: Ints | None,
+    spans: tuple[Ints, Ints] | None,
+) -> list[Order]:
+    """Parts that share no source row. ``spans`` are the source rows that each window covers."""
+    order = grains.order
+    if not len(order):
+        return [order] * len(shares)
+    # Only a listed order can repeat a row; listing any other would cost a huge file its grains.
+    rows = order.rows() if isinstance(order, Listed) or spans else np.empty(0, np.int64)
+    repeated = rows[1:] == rows[:-1]
+    repeats = repeated.any()
+    overlaps = spans is not None and _across_cuts(rows, *spans).any()
+    if overlaps and groups is None and (key is not None or classes is not None):
+        raise ValueError(
+            "these windows overlap, so a random split would put the same source rows on two sides; "
+            "pass groups, or shuffle=False without stratify"
+        )
+    if repeats and groups is not None and (np.diff(groups)[repeated] != 0).any():
+        raise ValueError("a source row that is in this dataset twice is given two different groups")
+    if groups is None and repeats and (classes is not None or grains.are_rows):
+        groups = rows
+    if groups is not None:
+        parts = _deal_by_group(groups, classes, shares, key)
+    elif classes is not None:
+        parts = _deal_by_class(classes, shares, key)
+    else:
+        parts = _deal_evenly(len(grains), shares, key, "rows" if grains.are_rows else "grains")
+        if not overlaps:
+            return [grains.take(np.flatnonzero(parts == part)) for part in range(len(shares))]
+        parts = np.repeat(parts, grains.lengths())
+    kept = ~_across_cuts(parts, *spans) if spans and overlaps else True
+    picks = [np.flatnonzero((parts == part) & kept) for part in range(len(shares))]
+    if not all(map(len, picks)):
+        raise ValueError("a part is left with no windows once those across a cut are dropped")
+    return [order.select(positions) for positions in picks]

@@ -1,0 +1,35 @@
+"""Options are declared once, yet show in the signature of everything that takes them."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def options_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """A function's parameters that have defaults, as keyword-only ones."""
+    return [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.default is not parameter.empty
+    ]
+
+
+def forwards_to(*targets: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Spell out ``**options``, for ``help()`` and for frameworks that rebuild objects."""
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        named = {
+            name: parameter
+            for name, parameter in signature.parameters.items()
+            if parameter.kind is not parameter.VAR_KEYWORD
+        }
+        for target in targets:
+            for option in options_of(target):
+                named.setdefault(option.name, option)
+        function.__signature__ = signature.replace(parameters=list(named.values()))  # type: ignore[attr-defined]
+        return function
+
+    return decorate

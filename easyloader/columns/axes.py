@@ -61,11 +61,12 @@ class Cells(Column):
         )
         if out is None:
             out = self.empty(len(rows))
-            by_row = np.argsort(rows)
-            for step in _steps(len(rows), inner.row_bytes, _STEP_BYTES):
-                owners, places = np.divmod(rows[by_row[step]], self._width)
-                needed, owners = np.unique(owners, return_inverse=True)
-                out[by_row[step]] = inner.take(needed).reshape(len(needed), -1)[owners, places]
+            owners, places = np.divmod(rows, self._width)
+            needed, owners = np.unique(owners, return_inverse=True)
+            for step in _steps(len(needed), inner.row_bytes, _STEP_BYTES):
+                served = (owners >= step.start) & (owners < step.stop)
+                block = inner.take(needed[step]).reshape(-1, self._width)
+                out[served] = block[owners[served] - step.start, places[served]]
         return out
 
 

@@ -10,7 +10,22 @@ from easyloader.columns.base import Column, Form, Kind
 from easyloader.columns.spans import SparseRows
 from easyloader.order.grid import Ints
 
-_SHARED_TYPES = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64", "complex64", "complex128"]
+_SHARED_TYPES = [
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+]
 #: The types that torch and NumPy both have.
 NUMPY_TYPES: dict[torch.dtype, np.dtype[Any]] = {
     getattr(torch, name): np.dtype(name) for name in _SHARED_TYPES

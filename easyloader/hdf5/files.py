@@ -169,7 +169,10 @@ class DataFile:
 
     def h5(self, handle: Handle | None = None) -> h5py.File:
         handle = handle or self.open()
-        if handle.h5 is None:
+        if handle is self._lent and not handle.h5:
+            raise DataFileError(f"{self.path} was given as an open h5py.File and has been closed")
+        if not handle.h5:
+            handle.datasets.clear()
             try:
                 h5 = h5py.File(self.path, "r", driver="sec2", locking=self._locking)
             except OSError as error:
@@ -179,8 +182,6 @@ class DataFile:
             if self._stamp is not None and read_only_on_disk(h5):
                 self._compare(h5.id.get_vfd_handle())
             handle.h5 = h5
-        elif not handle.h5:
-            raise DataFileError(f"{self.path} was given as an open h5py.File and has been closed")
         return handle.h5
 
     def release(self) -> None:

@@ -1,0 +1,95 @@
+"""One contract, which every column keeps against NumPy."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import h5py
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
+
+from easyloader.columns.arrays import ArrayColumn, Counting
+from easyloader.columns.axes import AlongAxis, Cells
+from easyloader.columns.casts import checked_cast
+from easyloader.columns.composed import Concatenated, Lookup, Stacked
+from easyloader.columns.converted import cast
+from easyloader.columns.spans import Spans, Windows, scipy_column
+from easyloader.hdf5.source import Source
+from tests.support import assert_same, ragged
+
+VALUES = np.random.default_rng(0).integers(0, 4, (40, 6)).astype(np.int16)
+LAYOUTS = {
+    "mapped": {},
+    "extents": {"chunks": (7, 6)},
+    "chunked": {"chunks": (7, 4), "compression": "gzip"},
+    "sliced": {"chunks": (7, 4), "scaleoffset": 0},
+}
+COMPOSITIONS = {
+    "itself": lambda c: (c, VALUES),
+    "cast": lambda c: (cast(c, np.dtype("f4")), VALUES.astype("f4")),
+    "concatenated": lambda c: (Concatenated([c, c]), np.concatenate([VALUES] * 2)),
+    "stacked": lambda c: (Stacked([c, Counting(range(40))]), np.c_[VALUES, np.arange(40)]),
+    "lookup": lambda c: (Lookup(c, Counting(range(39, -1, -2))), VALUES[::-2]),
+    "windows": lambda c: (Windows(c, 3), sliding_window_view(VALUES, (3, 6))[:, 0]),
+    "spans": lambda c: (
+        Spans(c, np.array([3, 0]), np.array([20, 1])),
+        ragged(VALUES[3:20], VALUES[:1]),
+    ),
+    "axis": lambda c: (AlongAxis(c, 1), VALUES.T),
+    "cells": lambda c: (Cells(c), VALUES.ravel()),
+}
+
+
+@pytest.fixture(scope="module", params=["array", "sparse", *LAYOUTS, "chunked in little room"])
+def stored(request, tmp_path_factory):
+    if request.param == "array":
+        return ArrayColumn("x", VALUES)
+    if request.param == "sparse":
+        return scipy_column("x", scipy.sparse.csr_matrix(VALUES))
+    path = tmp_path_factory.mktemp("columns") / "x.h5"
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset(
+            "x", VALUES.shape, VALUES.dtype, **LAYOUTS[request.param.split()[0]]
+        )
+        dataset[20:], dataset[:20] = VALUES[20:], VALUES[:20]  # Chunks out of order in the file.
+    return Source(path, None, 300 if "little" in request.param else 10**6).field("x")
+
+
+@pytest.mark.parametrize("compose", COMPOSITIONS.values(), ids=COMPOSITIONS)
+def test_take_is_numpys(stored, compose):
+    column, expected = compose(stored)
+    rng = np.random.default_rng(1)
+    takes = [rng.integers(0, len(expected), count) for count in (0, 1, 2, 9, 90) * 3]
+    takes.append(np.arange(len(expected)))
+    for one in (column, pickle.loads(pickle.dumps(column))):
+        with ThreadPoolExecutor(3) as pool:
+            for rows, block in zip(takes, pool.map(one.take, takes), strict=True):
+                assert_same(block, expected[rows])
+                block[...] = 0
+        assert_same(one.row(1), expected[1])
+        one.advise(np.array([0]), np.array([2]))
+
+
+TYPES = st.sampled_from(["?", "i1", "u1", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8"])
+EDGES = [
+    sign * 2**power + off
+    for sign in (1, -1)
+    for power in (0, 7, 11, 24, 31, 53, 63, 64)
+    for off in (-1, 0, 1)
+]
+
+
+@given(TYPES, TYPES)
+def test_an_exact_cast_succeeds_just_when_python_finds_the_value_unchanged(source, target):
+    for edge in [*EDGES, 0.5, float("inf")]:
+        with np.errstate(all="ignore"):
+            values = np.array([edge if -(2**63) <= edge < 2**64 else float(edge)]).astype(source)
+            naive = (values if target == "c8" else values.real).astype(target)
+        if naive.item() == values.item():
+            assert_same(checked_cast(values, np.dtype(target), "x", exact=True), naive)
+        else:
+            with pytest.raises(ValueError, match="cannot hold"):
+                checked_cast(values, np.dtype(target), "x", exact=True)

@@ -1,0 +1,140 @@
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from easyloader import DFDataLoader, DFDataset
+from tests.support import assert_same
+
+DAY = 86_400 * 10**9
+
+
+@pytest.fixture
+def frame():
+    return pd.DataFrame(
+        {"a": np.float32([1, 2]), "b": np.float32([3, 4]), "y": [0, 1], "id": ["p", "q"]}
+    )
+
+
+def test_the_shape_of_columns_is_the_shape_of_samples(frame):
+    def first(columns, **options):
+        return DFDataset(frame, columns, **options)[0]
+
+    assert_same(first("a"), np.float32(1))
+    assert_same(first(["a"]), np.float32([1]))
+    assert_same(first(frame.columns[:2]), np.float32([1, 3]))
+    assert_same(first([["b", "a"], "y"]), (np.float32([3, 1]), np.int64(0)))
+    assert_same(first({"x": ["a", "b"], "name": "id"}), {"x": np.float32([1, 3]), "name": "p"})
+    assert_same(first(None, ids="id"), np.float64([1, 3, 0]))
+
+
+def test_labels_may_be_tuples_or_numbers():
+    frame = pd.DataFrame(
+        [[1, 2, 3]], columns=pd.MultiIndex.from_tuples([("a", 0), ("a", 1), ("b", 0)])
+    )
+    assert_same(DFDataset(frame, ("a", 1))[0], np.int64(2))
+    assert_same(DFDataset(frame, [("b", 0), ("a", 0)])[0], np.int64([3, 1]))
+    assert_same(DFDataset(pd.DataFrame([[5, 6]], columns=[1, 0]), ids=0)[0], np.int64([5]))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [range(100, 120), [f"r{row}" for row in range(20)], [7] * 20, pd.date_range("2020", periods=20),
+     pd.MultiIndex.from_product([range(4), list("abcde")])],
+)  # fmt: skip
+def test_each_id_lies_beside_its_own_row(index):
+    frame = pd.DataFrame({"x": range(20), "id": range(20)}, index=index).sample(
+        frac=1, random_state=0
+    )
+    labels = pd.DataFrame(index=index).index
+    for x, ids in DFDataLoader(frame, "x", batch_size=6, shuffle=True, return_ids=True):
+        assert list(ids) == list(labels[x.numpy()])
+    for ids in ("id", frame["id"]):
+        loader = DFDataLoader(frame, "x", ids, batch_size=6, shuffle=True)
+        assert torch.cat(list(loader)).tolist() == loader.ids.tolist()
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (pd.Categorical(["b", None, "a"]), np.int64([1, -1, 0])),
+        (pd.array([1, 2**60], "Int64"), np.int64([1, 2**60])),
+        (pd.array([1, None], "Int64"), np.float64([1, np.nan])),
+        (pd.array([1, None], "Float32"), np.float32([1, np.nan])),
+        (pd.array([True, False], "boolean"), np.array([True, False])),
+        (pd.array([True, None], "boolean"), np.float64([1, np.nan])),
+        (pd.array([3, None], "int32[pyarrow]"), np.float64([3, np.nan])),
+        (pd.arrays.SparseArray([0, 2]), np.int64([0, 2])),
+        (np.array(["1970-01-02"], "M8[s]"), np.int64([DAY])),
+        (pd.to_datetime(["1970-01-02T01:00+01:00"]), np.int64([DAY])),
+        (pd.array([datetime.datetime(1970, 1, 2)], "timestamp[ms][pyarrow]"), np.int64([DAY])),
+        ([datetime.date(1970, 1, 2)], np.int64([DAY])),
+        (pd.period_range("1970-01-02", periods=1), np.int64([DAY])),
+        (pd.to_timedelta(["1D"]), np.int64([DAY])),
+        (["é", None, np.nan], np.array(["é", "", ""], object)),
+        (pd.array(["é", None], "string[pyarrow]"), np.array(["é", ""], object)),
+        (np.array([1, None, 2.5], object), np.float64([1, np.nan, 2.5])),
+        (np.array([1, 2], object), np.int64([1, 2])),
+        ([Decimal("1.5")], np.float64([1.5])),
+        (np.array([1, 2], ">i4"), np.int32([1, 2])),
+    ],
+)
+def test_each_kind_of_column(values, expected):
+    assert_same(DFDataset(pd.DataFrame({"c": values}), "c")[:], expected)
+
+
+def test_lists_are_ragged_rows():
+    (batch,) = DFDataLoader(pd.DataFrame({"tokens": [[1, 2, 3], [4, 5]]}), "tokens", batch_size=2)
+    assert_same(batch, [torch.tensor([1, 2, 3]), torch.tensor([4, 5])])
+
+
+def test_splits_share_category_codes():
+    frame = pd.DataFrame({"kind": pd.Categorical(list("aabbcc"))})
+    for part in DFDataset(frame, "kind").split([0.5, 0.5], shuffle=False):
+        assert list(part.categories["kind"][part[:]]) == list(frame["kind"][part.index])
+
+
+def test_a_group_promotes_and_must_hold_each_value():
+    frame = pd.DataFrame({"f": np.float32([0.5]), "flag": [True], "big": [2**53 + 1]})
+    assert_same(DFDataset(frame, ["f", "flag"])[0], np.float32([0.5, 1]))
+    with pytest.raises(ValueError, match="column 'big' holds 9007199254740993"):
+        DFDataset(frame, ["f", "big"])
+    assert_same(DFDataset(frame, ["f", "big"], dtype="float32")[0], np.float32([0.5, 2**53]))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [pd.to_datetime(["2020", None]), np.array(["3000-01-01"], "M8[s]"), ["a", 1], [{"a": 1}],
+     pd.array([2**53 + 1, None], "Int64"), [[1], None]],
+)  # fmt: skip
+def test_what_no_array_can_hold_names_the_column(values):
+    with pytest.raises(ValueError, match="column 'c'"):
+        DFDataset(pd.DataFrame({"c": values}), "c")
+
+
+def test_text_beside_numbers_is_for_the_dataset_only(frame):
+    assert DFDataset(frame, ["y", "id"])[1].tolist() == [1, "q"]
+    with pytest.raises(ValueError, match="column 'id'"):
+        DFDataLoader(frame, ["y", "id"])
+
+
+def test_missing_and_repeated_columns_are_named(frame):
+    for arguments in ({"columns": ["a", "nope"]}, {"ids": "nope"}):
+        with pytest.raises(ValueError, match=r"'nope'.*'a', 'b', 'y', 'id'"):
+            DFDataset(frame, **arguments)
+    twice = pd.DataFrame([[1, 2]], columns=["a", "a"])
+    assert DFDataset(twice)[0].tolist() == [1, 2]
+    with pytest.raises(ValueError, match="2 columns are named 'a'"):
+        DFDataset(twice, "a")
+
+
+def test_batches_and_the_frame_do_not_share_memory(frame):
+    loader = DFDataLoader(frame, [["a", "b"], "a"], batch_size=2)
+    for batch in next(iter(loader)):
+        batch *= 2
+    assert frame["a"].tolist() == [1, 2]
+    frame.loc[0, "a"] = 9
+    assert [batch.tolist() for batch in next(iter(loader))] == [[[1, 3], [2, 4]], [1, 2]]

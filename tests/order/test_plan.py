@@ -1,0 +1,80 @@
+from collections import Counter
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from easyloader.order.grid import Grid
+from easyloader.order.orders import Grains, Listed, Whole
+from easyloader.order.plan import Plan, Shard, Window
+
+WINDOWS = st.none() | st.builds(Window, st.integers(1, 50), st.booleans())
+
+
+@st.composite
+def orders(draw):
+    """An order in any of its forms, with its grid."""
+    lengths = draw(st.lists(st.integers(0, 40), min_size=1, max_size=3))
+    grid = Grid(lengths, [draw(st.integers(1, 7)) for _ in lengths])
+    order, rng = Whole(sum(lengths)), np.random.default_rng(draw(st.integers(0, 9)))
+    if draw(st.booleans()):
+        order = Listed(np.flatnonzero(rng.random(len(order)) < 0.7))
+    if draw(st.booleans()):
+        grains = Grains(order, grid)
+        order = grains.take(rng.permutation(len(grains))[: draw(st.integers(0, 99))])
+    return order, grid
+
+
+@given(orders(), st.data())
+def test_every_form_of_order_acts_as_the_list_of_its_rows(order_and_grid, data):
+    order, _ = order_and_grid
+    rows = order.rows()
+    start, stop = sorted(data.draw(st.integers(0, len(order))) for _ in range(2))
+    assert order.between(start, stop).tolist() == rows[start:stop].tolist()
+    assert [order.row(at) for at in range(len(order))] == rows.tolist()
+    assert order.at(np.arange(start, stop)[:2]).tolist() == rows[start:stop][:2].tolist()
+    assert order.sorted().rows().tolist() == rows[order.ranking().rows()].tolist() == sorted(rows)
+
+
+@given(orders(), st.integers(1, 4), st.booleans(), WINDOWS)
+def test_ranks_share_out_whole_grains_and_keep_their_length(order_and_grid, ranks, shuffle, window):
+    order, grid = order_and_grid
+    for key in range(3):
+        shares = []
+        for rank in range(ranks):
+            plan = Plan(order, grid, Shard(rank, ranks, "none"), shuffle, window)
+            share = plan.epoch(key).rows()
+            assert len(share) == len(plan)
+            assert order.at(plan.epoch(key, as_positions=True).rows()).tolist() == share.tolist()
+            shares.append(share)
+        assert Counter(np.concatenate(shares)) == Counter(order.rows())
+        grains = [set(grid.cells_of(share)) for share in shares]
+        assert sum(map(len, grains)) == len(set().union(*grains))
+        for rank, share in enumerate(shares):
+            plan = Plan(order, grid, Shard(rank, ranks), shuffle, window)
+            even = plan.epoch(key)
+            assert len(even) == len(plan) == max(map(len, shares))
+            rows = [even.row(at) for at in range(len(even))]
+            assert rows == even.rows().tolist()
+            assert rows[: len(share)] == share.tolist()
+            assert set(rows) <= set(share if len(share) else order.rows())
+
+
+def test_each_window_is_whole_grains_from_all_over_the_source():
+    rows = (
+        Plan(Whole(6400), Grid.regular(6400, 16), shuffle=True, window=Window(640)).epoch(0).rows()
+    )
+    for window in rows.reshape(10, 640):
+        assert set(Counter(window // 16).values()) == {16}
+        assert np.bincount(window // 1600).tolist() == [160] * 4
+        assert (np.diff(window) == 1).mean() < 0.02
+
+
+def test_weighted_draws_follow_the_weights():
+    weights = np.tile([0.0, 1, 3, 0], 5000)
+    plan = Plan(Whole(20_000), Grid.regular(20_000, 8), weights=np.cumsum(weights))
+    rows = plan.epoch(0).rows()
+    np.testing.assert_allclose(
+        np.bincount(rows % 4, minlength=4) / len(rows), [0, 0.25, 0.75, 0], rtol=0.04
+    )
+    assert abs(np.corrcoef(rows, np.arange(len(rows)))[0, 1]) < 0.03

@@ -1,5 +1,7 @@
 """Data and comparisons that many tests share."""
 
+import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -118,3 +120,14 @@ def run_python(code, *arguments, timeout=120, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def torchrun(script, *arguments):
+    """What a script prints when it runs on two ranks that talk over loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    code = "from torch.distributed.run import main; main()"
+    options = {"timeout": 400, "env": os.environ | loopback}
+    return run_python(code, "--nproc-per-node=2", *address, script, *arguments, **options)

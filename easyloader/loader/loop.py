@@ -5,11 +5,13 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Self
 
+import numpy as np
+
 from easyloader.loader.ahead import TimedOut
 from easyloader.loader.collation import Collation
 from easyloader.loader.delivery import Delivery
 from easyloader.loader.progress import Cursor
-from easyloader.loader.schedules import END, Planned, Schedule
+from easyloader.loader.schedules import Planned, Schedule
 from easyloader.loader.slabs import Slabs
 from easyloader.loader.workers import Workers
 
@@ -27,11 +29,10 @@ class Loop:
         self._opened_at = 0
         #: Whether what was read ahead has become wrong.
         self._is_stale: Callable[[], bool] | None = None
-        self._last_draw: Callable[[], Any] | None = None
         self._ended = False
         self._finishes = in_torch or collation.runs_user_code(self._table)
-        if cursor.lookahead and not cursor.resumes:  # With workers, torch starts at once.
-            self._open()
+        early = cursor.head_start()
+        self._head_start = None if early is None else self._read(early)
 
     def __iter__(self) -> Self:
         return self
@@ -61,20 +62,17 @@ class Loop:
         self._batches = None
         if self._ended:
             raise StopIteration
-        cursor, first_time = self._cursor, not hasattr(self, "_schedule")
-        self._schedule: Schedule = cursor.begin()
-        schedule, self._opened_at = self._schedule, cursor.position
-        if first_time and isinstance(schedule, Planned):
-            drawn_already = (
-                cursor.chance.replays and cursor.position + cursor.lookahead >= schedule.runs_out_at
-            )
-            self._last_draw = None if drawn_already else schedule.last_draw
-            self._draw_if_due()
-        self._batches = self._from_torch(schedule) if self._in_torch else self._from_slabs(schedule)
-        self._needs_upkeep = bool(
-            self._finishes or self._last_draw or not isinstance(schedule, Planned)
-        )
-        return self._batches
+        self._schedule: Schedule = self._cursor.begin()
+        self._opened_at = self._cursor.position
+        self._needs_upkeep = self._finishes or self._schedule.follows_delivery
+        batches, self._head_start = self._head_start, None
+        if batches is None or (self._is_stale is not None and self._is_stale()):
+            batches = self._read(self._schedule)
+        self._batches = batches
+        return batches
+
+    def _read(self, schedule: Schedule) -> Iterator[Any]:
+        return self._from_torch(schedule) if self._in_torch else self._from_slabs(schedule)
 
     def _from_slabs(self, schedule: Schedule) -> Iterator[Any]:
         loader, cursor, watched = self._loader, self._cursor, self._table.watched
@@ -121,31 +119,18 @@ class Loop:
             and cursor.position > self._opened_at
         ):
             return True
-        self._schedule.forget(cursor.position)
+        self._schedule.delivered(cursor.position, cursor.lookahead)
         cursor.position += 1  # As in torch, the next call goes on past the batch that failed.
         return False
 
-    def _draw_if_due(self, asked: int = 0) -> None:
-        cursor, schedule = self._cursor, self._schedule
-        if self._last_draw is not None and isinstance(schedule, Planned):
-            if cursor.position + cursor.lookahead + asked >= schedule.runs_out_at:
-                last_draw, self._last_draw = self._last_draw, None
-                last_draw()
-
     def _upkeep(self, batch: Any) -> Any:
         collation, number = self._collation, self._cursor.position - 1
-        self._draw_if_due()
         ids = None
         if collation.return_ids and self._in_torch:
-            rows = self._schedule.rows(number)
-            assert rows is not END
-            ids = collation.ids_of(self._table, rows)
-            ids = (
-                ids
-                if collation.batched or hasattr(self._schedule.indices(number), "__len__")
-                else ids[0]
-            )
-        self._schedule.forget(number)
+            ids = collation.ids_of(self._table, self._schedule.rows(number))
+            if not collation.batched and not np.ndim(self._schedule.indices(number)):
+                ids = ids[0]
+        self._schedule.delivered(number, self._cursor.lookahead)
         if not self._finishes:
             return batch
         if not self._in_torch:
@@ -156,7 +141,7 @@ class Loop:
         return (batch, ids) if collation.return_ids else batch
 
     def _end(self) -> None:
-        self._draw_if_due(asked=1)
+        self._schedule.delivered(self._cursor.position, self._cursor.lookahead)
         self._batches = self._is_stale = None
         self._ended = self._cursor.left = True
 

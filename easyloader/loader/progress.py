@@ -1,5 +1,6 @@
 """Where a loader is: its epoch, the place in its latest loop, and a state to resume from."""
 
+import weakref
 from collections.abc import Iterator
 from functools import cached_property
 from types import SimpleNamespace
@@ -46,11 +47,12 @@ class Progress:
             self._clock.epoch = epoch
 
     def set_epoch(self, epoch: int) -> None:
-        self._tell(epoch)
+        if self.latest is not None:
+            self.latest.settle()
+            self.latest.left = True
         if self.pending is not None and self.pending["epoch"] != epoch:
             self.pending = None
-        if self.latest is not None and self.latest.has_begun:
-            self.latest.left = True
+        self._tell(epoch)
 
     def load(self, state: State) -> None:
         self.pending, self.latest = state, None
@@ -111,7 +113,7 @@ class Cursor:
     """
 
     def __init__(self, loader: Any, sampling: Sampling, progress: Progress) -> None:
-        self.sampling, self._progress = sampling, progress
+        self.sampling, self._progress = sampling, weakref.proxy(progress)
         self._generator, self._persistent = loader.generator, loader.persistent_workers
         #: How many batches torch would have asked the sampler for before delivering one.
         self.lookahead: int = loader.num_workers * (loader.prefetch_factor or 0)
@@ -123,67 +125,68 @@ class Cursor:
         self.worker_seeds = torch.Generator()
         self._items: Iterator[Any] = iter(())
         self._schedule: Schedule | None = None
-        self.resumes = progress.pending is not None
-        if not self.resumes:
+        self._settled = False
+        self._resumed: State | None = None
+        # A resumed loop must not repeat draws, and only its first batch shows if it is one.
+        self._deferred = progress.pending is not None
+        if not self._deferred:
             self._open()
 
     def _open(self) -> None:
         """What torch does within ``iter``."""
-        sampling, progress = self.sampling, self._progress
+        sampling, progress, chance = self.sampling, self._progress, self.chance
         streams = not sampling.is_planned and sampling.recipe is None
-
-        def ask_sampler() -> Iterator[Any]:
-            if self.lookahead and is_new:  # torch asks twice, with the seed drawn in between.
-                iter(sampling.index_sampler)
-                seed_workers()
-                return iter(sampling.index_sampler)
-            items = iter(sampling.index_sampler)
-            seed_workers()
-            return items
-
-        def seed_workers() -> None:
-            if self.lookahead:
-                self.worker_seeds.set_state(
-                    (self._generator or torch.default_generator).get_state()
-                )
-            if is_new and not self.chance.replays:
-                draw_key(self._generator)
-
-        is_new = not (self._persistent and progress.workers_seeded)
+        seeds = not (self._persistent and progress.workers_seeded) and not chance.replays
         progress.workers_seeded = self._persistent
-        if streams:
-            self._items = self.chance.using(sampling.generator, ask_sampler)
-        else:
-            seed_workers()
+        asks_twice = streams and seeds and self.lookahead
+        if asks_twice:
+            iter(sampling.index_sampler)
+        elif streams:
+            self._ask_sampler()
+        if self.lookahead:
+            self.worker_seeds.set_state((self._generator or torch.default_generator).get_state())
+        if seeds:
+            draw_key(self._generator)
+        if asks_twice:
+            self._ask_sampler()
 
-    @property
-    def has_begun(self) -> bool:
-        return self._schedule is not None
+    def _ask_sampler(self) -> None:
+        sampling = self.sampling
+        self._items = self.chance.using(sampling.generator, lambda: iter(sampling.index_sampler))
+
+    def settle(self) -> None:
+        """Fix the loop's epoch, and the place that it resumes from."""
+        if self._settled:
+            return
+        self._settled = True
+        self.epoch, self._resumed = self._progress.next_epoch(self.sampling.recipe is not None)
+        if self._resumed is not None:
+            self.chance, self.position = Chance(self._resumed["draws"]), self._resumed["batch"]
+        if self._deferred:
+            self._open()
 
     def begin(self) -> Schedule:
-        if self._schedule is not None:
-            return self._schedule
+        self.settle()
+        return self._schedule or self._make_schedule()
+
+    def head_start(self) -> Schedule | None:
+        """With workers torch draws its first batches within ``iter``; so can any epoch that is
+        the same whatever its number."""
+        if not self.lookahead or self._deferred or self.sampling.depends_on_epoch:
+            return None
+        return self._make_schedule()
+
+    def _make_schedule(self) -> Schedule:
         sampling = self.sampling
-        self.epoch, state = self._progress.next_epoch(counts=sampling.recipe is not None)
-        if self.resumes:
-            if state is not None:
-                self.chance, self.position = Chance(state["draws"]), state["batch"]
-            self._open()
         if sampling.is_planned:
-            self._schedule = sampling.planned(self.epoch, self.chance)
-            return self._schedule
-        schedule = sampling.streamed(self.epoch, self._items)
-
-        def draw_up_to_position() -> None:
-            schedule.skip(self.position)
-            if not self.position:
-                schedule.indices(0)
-
-        self.chance.using(sampling.generator, draw_up_to_position)
-        if state is not None:
-            schedule.verify(self.position, state["checksum"])
-        self._schedule = schedule
-        return schedule
+            self._schedule = planned = sampling.planned(self.epoch, self.chance)
+            planned.asked_for(self.position + self.lookahead, already=self.chance.replays)
+            return planned
+        self._schedule = streamed = sampling.streamed(self.epoch, self._items)
+        self.chance.using(sampling.generator, lambda: streamed.start_at(self.position))
+        if self._resumed is not None:
+            streamed.verify(self.position, self._resumed["checksum"])
+        return streamed
 
     @cached_property
     def fingerprint(self) -> dict[str, Any]:

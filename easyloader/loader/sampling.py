@@ -68,6 +68,12 @@ class Sampling:
         return self.recipe is not None or torch_samplers.can_read_ahead(self.sampler, length)
 
     @property
+    def depends_on_epoch(self) -> bool:
+        if self.recipe is None:
+            return type(self.sampler) is DistributedSampler and self.is_planned
+        return self.recipe.seed_for(self.table) is not None
+
+    @property
     def generator(self) -> torch.Generator | None:
         generator = getattr(self.sampler, "generator", None)
         return generator if isinstance(generator, torch.Generator) else None

@@ -47,8 +47,13 @@ class Planned:
         self.length = len(order) - (len(order) % batch_size if drop_last else 0)
         self.count = -(-self.length // batch_size)
         self.last_draw = last_draw
-        #: A batch sampler finds its sampler empty when asked for this many batches.
-        self.runs_out_at = len(order) // batch_size + 1
+
+    def asked_for(self, count: int, *, already: bool = False) -> None:
+        """Make the sampler's last draw if torch, asking for this many batches, would find it empty."""
+        if self.last_draw is not None and count > len(self.order) // self.batch_size:
+            last_draw, self.last_draw = self.last_draw, None
+            if not already:
+                last_draw()
 
     def _between(self, first: int, count: int) -> Ints:
         start = first * self.batch_size
@@ -61,17 +66,24 @@ class Planned:
         return self._table.order.at(listed) if self._table.fields is None else listed
 
     def indices(self, number: int) -> Any:
+        self.asked_for(number + 1)
         return self._between(number, 1).tolist() if number < self.count else END
 
     def all_rows(self) -> Ints:
         return self.rows(0, self.count) if self.count else np.empty(0, np.int64)
 
-    def forget(self, number: int) -> None:
-        pass
+    def delivered(self, number: int, lookahead: int) -> None:
+        self.asked_for(number + 1 + lookahead)
+
+    @property
+    def follows_delivery(self) -> bool:
+        return self.last_draw is not None
 
 
 class Streamed:
     """Whatever a sampler yields, asked for no sooner than torch would ask."""
+
+    follows_delivery = True
 
     def __init__(
         self, table: Table, items: Iterator[Any], batched: bool, count: int | None
@@ -117,14 +129,16 @@ class Streamed:
             )
         return self._rows_at(self._log)
 
-    def forget(self, number: int) -> None:
+    def delivered(self, number: int, lookahead: int = 0) -> None:
         self._waiting.pop(number, None)
 
-    def skip(self, count: int) -> None:
-        for number in range(count):
+    def start_at(self, position: int) -> None:
+        """Pass over earlier batches, or else draw the first: samplers shuffle at their first draw."""
+        for number in range(max(position, 1)):
             if self.indices(number) is END:
                 break
-            self.forget(number)
+            if number < position:
+                self.delivered(number)
 
     def checksum(self, delivered: int) -> int | None:
         """Of the positions in the batches delivered so far."""

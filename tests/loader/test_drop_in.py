@@ -1,5 +1,6 @@
 """torch's DataLoader is the oracle: the same batches, and generators left in the same state."""
 
+import gc
 import itertools
 
 import numpy as np
@@ -207,6 +208,7 @@ def test_iterable_datasets_go_through_torch():
      {"multiprocessing_context": "spawn"}, {"num_workers": 1, "multiprocessing_context": "nope"},
      {"num_workers": 1, "prefetch_factor": 0}, {"sampler": [9]}, {"sampler": data.SubsetRandomSampler([9])}, {"nope": 1}],
 )  # fmt: skip
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # torch's own.
 def test_bad_arguments_raise_what_torch_raises(arguments):
     with pytest.raises((ValueError, AssertionError, IndexError, TypeError)) as expected:
         list(data.DataLoader(tensors(4), **arguments))
@@ -214,6 +216,8 @@ def test_bad_arguments_raise_what_torch_raises(arguments):
         list(DataLoader(tensors(4), **arguments))
     with pytest.raises(expected.type):
         list(ArrayDataLoader(np.arange(4), **arguments))
+    del expected
+    gc.collect()
 
 
 def test_edits_to_a_torch_dataset_show_when_they_would_in_torch():

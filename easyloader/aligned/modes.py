@@ -5,12 +5,12 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5p, h5s, h5t
 
 from easyloader.aligned.layout import Header
-from easyloader.columns.base import Array, objects
+from easyloader.columns.base import Array
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.composed import in_range
+from easyloader.hdf5.writing import write_members, write_variable_rows
 from easyloader.order.grid import offsets_of
 
 _GROWING_CHUNK = 1 << 15
@@ -230,11 +230,7 @@ class Vlen(_Rows):
         return file.create_dataset(key, (length,), h5py.vlen_dtype(self.saved))
 
     def write(self, node: Any, header: Header) -> None:
-        # Assigning would take rows of equal length for a matrix.
-        rows = objects(map(np.ascontiguousarray, self._arrays), self.shape)
-        space = node.id.get_space()
-        space.select_hyperslab((header.filled,), self.shape)
-        node.id.write(h5s.create_simple(self.shape), space, rows, h5t.py_create(node.dtype))
+        write_variable_rows(node, header.filled, self._arrays)
 
 
 class Separate(_Rows):
@@ -244,20 +240,7 @@ class Separate(_Rows):
         return file.create_group(key)
 
     def write(self, node: Any, header: Header) -> None:
-        properties = h5p.create(h5p.DATASET_CREATE)
-        properties.set_obj_track_times(False)
-        types = {
-            dtype: h5t.py_create(dtype, logical=True)
-            for dtype in {one.dtype for one in self._arrays}
-        }
-        for number, array in enumerate(self._arrays, header.filled):
-            name = str(number).encode()
-            if node.id.links.exists(name):  # Left by an append that was interrupted.
-                node.id.unlink(name)
-            dataset = h5d.create(
-                node.id, name, types[array.dtype], h5s.create_simple(array.shape), properties
-            )
-            dataset.write(h5s.ALL, h5s.ALL, np.require(array, requirements="C"))
+        write_members(node, header.filled, self._arrays)
 
 
 BY_MODE: dict[str, type[Data]] = {

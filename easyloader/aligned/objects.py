@@ -52,14 +52,10 @@ class Objects:
         if not isinstance(file, str | os.PathLike | h5py.File):
             raise TypeError(f"file must be a path, a File or a to_dict() result, not {file!r:.80}")
         self._source = source = Source(file, None, budget)
-        if len(source.files) > 1:
-            source.close()
-            raise ValueError(
-                f"{file} matches {len(source.files)} files; an aligned dataset reads one"
-            )
+        only = source.only_file()
         if in_memory:
             try:
-                self._file, self._source = read_all(source.files[0].h5()), None
+                self._file, self._source = read_all(only.h5()), None
             finally:
                 source.close()
 

@@ -22,6 +22,8 @@ _AHEAD_WHEN_ALL_FITS = 32 << 20
 #: Runs of this size read from a disk about as fast as a whole file does.
 _RUN_BYTES = 256 << 10
 _GRAINS_TO_MIX = 256
+#: Fewer grains than this could not be split, sampled or shared among ranks.
+_GRAINS_TO_SHARE = 4
 _MIXING_BYTES = 16
 #: Longer windows mix no better, and shuffling one delays its first batch.
 _LONGEST_WINDOW = 1 << 22
@@ -70,6 +72,8 @@ class Budget:
     def _choose_grid(self, length: int) -> Grid:
         largest = max(self._caches, key=lambda cache: cache.nbytes, default=None)
         if largest is not None and (self._rotating or largest.nbytes >= self._mapped_bytes):
+            if self._all_fits and len(largest.grid) < _GRAINS_TO_SHARE:
+                return Grid.regular(length, 1)
             if len(largest) == length:
                 return largest.grid
             return Grid.regular(length, self._block_rows(largest))

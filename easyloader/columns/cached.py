@@ -11,7 +11,7 @@ import numpy as np
 
 from easyloader.columns.base import Array, Column, Form, Pace, Selector
 from easyloader.columns.gather import gather
-from easyloader.columns.threads import Task, run_all
+from easyloader.threads import Task, run_all
 from easyloader.order.grid import Grid, Ints, equal_runs, expand
 
 _BOOKKEEPING_BYTES = 24

@@ -12,7 +12,7 @@ import numpy as np
 from easyloader.columns.base import Array
 from easyloader.columns.cached import Reader
 from easyloader.columns.gather import as_bytes
-from easyloader.columns.threads import Task, usable_cores
+from easyloader.threads import Task, usable_cores
 from easyloader.errors import DataFileError
 from easyloader.hdf5.codecs import ChunkError, Decoder, Filter, decoder
 from easyloader.hdf5.files import DataFile
@@ -23,6 +23,8 @@ from easyloader.order.grid import Ints, equal_runs
 
 _SCRATCH_BYTES = 64 << 20
 _TASKS_PER_THREAD = 4
+#: Work can be given up only between tasks.
+_TASK_BYTES = 16 << 20
 _HINTED_CHUNKS = 4
 
 #: Part of a band to copy: its first row there, the row after its last, and its target.
@@ -93,7 +95,8 @@ class ChunkReader(Reader):
         ]
 
     def _shares(self, count: int) -> list[slice]:
-        step = max(1, -(-count // (self.threads * _TASKS_PER_THREAD)))
+        step = -(-count // (self.threads * _TASKS_PER_THREAD))
+        step = max(1, min(step, _TASK_BYTES // self._index.raw_size))
         return [slice(start, start + step) for start in range(0, count, step)]
 
     def _hint(self, bands: Ints) -> None:

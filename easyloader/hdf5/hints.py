@@ -13,7 +13,7 @@ _GAP_BYTES = 1 << 14
 _HINT_BYTES = 1 << 17
 
 
-def _is_cached(descriptor: int, address: int) -> bool:
+def is_cached(descriptor: int, address: int) -> bool:
     try:
         os.preadv(descriptor, [bytearray(1)], address, os.RWF_NOWAIT)
     except BlockingIOError:
@@ -28,7 +28,7 @@ def will_need(descriptor: int, starts: Ints, stops: Ints) -> None:
     if not len(starts) or not hasattr(os, "RWF_NOWAIT"):
         return
     probes = (stops[:: -(-len(stops) // _PROBES)] - 1).tolist()
-    if all(_is_cached(descriptor, address) for address in probes):
+    if all(is_cached(descriptor, address) for address in probes):
         return
     ascending = np.argsort(starts)
     starts, stops = starts[ascending], np.maximum.accumulate(stops[ascending])

@@ -13,7 +13,7 @@ import numpy as np
 from easyloader.columns.base import Array
 from easyloader.columns.cached import Reader, measured_row_bytes
 from easyloader.columns.converted import each_item
-from easyloader.columns.threads import Task
+from easyloader.threads import Task
 from easyloader.errors import DataFileError
 from easyloader.hdf5.files import DataFile, Stamp
 from easyloader.hdf5.layout import filters_of

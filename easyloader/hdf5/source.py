@@ -97,6 +97,14 @@ class Source:
         for file in (*self.files, *self._linked.values()):
             file.close()
 
+    def only_file(self) -> DataFile:
+        if len(self.files) > 1:
+            self.close()
+            raise ValueError(
+                f"one file is needed, but {len(self.files)} match: {self.files[0].path}, ..."
+            )
+        return self.files[0]
+
     def top_level_datasets(self) -> list[str]:
         h5 = self.files[0].h5()
         with self.files[0].naming_faults("the top level"):

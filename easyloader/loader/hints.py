@@ -4,7 +4,7 @@ import resource
 from collections.abc import Sequence
 
 from easyloader.columns.base import Column
-from easyloader.loader.ahead import Ahead
+from easyloader.ahead import Ahead
 from easyloader.order.orders import Order
 
 _STRETCH_BYTES = 1 << 25

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from easyloader.loader.ahead import TimedOut
+from easyloader.ahead import TimedOut
 from easyloader.loader.collation import Collation
 from easyloader.loader.delivery import Delivery
 from easyloader.loader.progress import Cursor

@@ -12,7 +12,7 @@ from easyloader.columns.base import Block, Kind, Pace
 from easyloader.columns.gather import aligned_empty
 from easyloader.dataset.table import Table
 from easyloader.dataset.tensors import TensorColumn
-from easyloader.loader.ahead import Ahead
+from easyloader.ahead import Ahead
 from easyloader.loader.collation import Collation, as_tensor
 from easyloader.loader.delivery import Delivery
 from easyloader.loader.hints import Hints

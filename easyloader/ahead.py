@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
+from easyloader.threads import give_up_when
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
@@ -18,15 +20,20 @@ class TimedOut(RuntimeError):
     """A batch did not come within the loader's ``timeout``."""
 
 
+def _enrol(started: list[threading.Thread], closed: threading.Event) -> None:
+    started.append(threading.current_thread())
+    give_up_when(closed)
+
+
 class Ahead:
     """Once closed, and in a forked child, which has none of its threads, the caller does the work."""
 
     def __init__(self, threads: int, timeout: float = 0) -> None:
         self._timeout, self._pid = timeout, os.getpid()
-        started: list[threading.Thread] = []
-        self._started = started
+        self._started: list[threading.Thread] = []
+        self._closed = threading.Event()
         self._pool: ThreadPoolExecutor | None = ThreadPoolExecutor(
-            threads, "easyloader-read", lambda: started.append(threading.current_thread())
+            threads, "easyloader-read", _enrol, (self._started, self._closed)
         )
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result] | None:
@@ -41,7 +48,7 @@ class Ahead:
     def _collect(
         self, function: Callable[[Job], Result], job: Job, future: Future[Result] | None
     ) -> tuple[Job, Result]:
-        if future is None or self._pid != os.getpid() or future.cancelled():
+        if future is None or self._pid != os.getpid() or self._closed.is_set():
             return job, function(job)
         if self._timeout and not wait([future], self._timeout).done:
             self.close(patience=0)
@@ -63,6 +70,7 @@ class Ahead:
     def close(self, patience: float = _PATIENCE_SECONDS) -> None:
         pool, self._pool = self._pool, None
         if pool is not None and self._pid == os.getpid():
+            self._closed.set()
             pool.shutdown(wait=False, cancel_futures=True)
             for thread in self._started:
                 if thread is not threading.current_thread():

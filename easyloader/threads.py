@@ -1,14 +1,16 @@
 """Running independent tasks on every core, with threads that last only as long as the tasks."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeAlias
 
 Task: TypeAlias = Callable[[], None]
 
 _MOST_THREADS = 16
+_this_thread = threading.local()
 
 
 def usable_cores() -> int:
@@ -16,24 +18,31 @@ def usable_cores() -> int:
     return min(cores or 1, _MOST_THREADS)
 
 
+def give_up_when(event: threading.Event) -> None:
+    """From now on, this thread's ``run_all`` stops between tasks once the event is set."""
+    _this_thread.unwanted = event
+
+
 def run_all(tasks: Sequence[Task], threads: int) -> None:
     """Run the tasks on this thread and helpers. The first failure cancels those not yet begun."""
-    waiting = deque(tasks)
+    waiting, unwanted = deque(tasks), getattr(_this_thread, "unwanted", None)
 
     def work() -> None:
         try:
-            while True:
+            while unwanted is None or not unwanted.is_set():
                 try:
                     task = waiting.popleft()
                 except IndexError:
                     return
                 task()
+            raise CancelledError
         finally:
             waiting.clear()
 
     helpers = min(threads, len(tasks)) - 1
     if helpers < 1:
-        return work()
+        work()
+        return
     with ThreadPoolExecutor(helpers, "easyloader-decode") as pool:
         futures = [pool.submit(work) for _ in range(helpers)]
         work()

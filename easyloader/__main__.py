@@ -1,0 +1,3 @@
+from easyloader.cli import main
+
+main()

@@ -1,0 +1,5 @@
+"""Measuring how fast a file feeds training."""
+
+from easyloader.bench.sweep import bench_h5
+
+__all__ = ["bench_h5"]

@@ -1,0 +1,220 @@
+"""Reading cells of text as numbers, truth values and times, in the ways that people write them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from easyloader.convert.fields import text_buffers
+
+MISSING = ["", "NA", "N/A", "NaN", "null", "#N/A"]
+_MISSING = pa.array(
+    sorted({form for word in MISSING for form in (word, word.lower(), word.upper())} | {"Null"})
+)
+_NO_TEXT = pa.scalar(None, pa.string())
+_TIME = pa.timestamp("ns")
+
+
+def filled(cells: pa.Array) -> pa.Array:
+    """Cells without surrounding space, and null where they say that a value is missing."""
+    trimmed = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(trimmed, _MISSING), _NO_TEXT, trimmed)
+
+
+def has_leading_zeros(cells: pa.Array) -> bool:
+    """Whether any cell starts as 007 or 0x7 does, which marks a code and not a quantity."""
+    offsets, data = text_buffers(cells)
+    if len(data) < 2:
+        return False
+    starts = offsets[:-1].astype(np.intp)
+    firsts = data.take(starts, mode="clip")
+    starts += (firsts == ord("-")) | (firsts == ord("+"))
+    zeros = np.flatnonzero(data.take(starts, mode="clip") == ord("0"))
+    seconds = starts[zeros] + 1
+    following = data[seconds[seconds < offsets[1:][zeros]]]
+    return bool(
+        (((following >= ord("0")) & (following <= ord("9"))) | (following | 32 == ord("x"))).any()
+    )
+
+
+class Inexact(ValueError):
+    """A cell holds a number that no type of its column holds exactly."""
+
+
+def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    try:
+        cells[:16].cast(kind)  # A failed cast builds a message for every cell.
+        return cells.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def to_numbers(cells: pa.Array, *, points: bool = True, exact: bool = True) -> pa.Array | None:
+    """Plain numbers as integers if all are, else as floats; None if any cell is something else."""
+    numbers = _cast(cells, pa.int64())
+    if numbers is not None or not points:
+        return numbers
+    numbers = _cast(cells, pa.float64())
+    extremes = None if numbers is None else pc.min_max(numbers).as_py().values()
+    if numbers is None or all(
+        extreme is None or abs(extreme) < 2**53 for extreme in extremes or ()
+    ):
+        return numbers
+    if (unsigned := _cast(cells, pa.uint64())) is not None:
+        return unsigned
+    large = pc.greater_equal(pc.abs(numbers), float(2**53))
+    for text, number in zip(
+        cells.filter(large).to_pylist(), numbers.filter(large).to_pylist(), strict=True
+    ):
+        overflows = np.isinf(number) and "inf" not in text.lower()
+        if overflows or (exact and text.lstrip("+-").isdigit() and int(text) != number):
+            raise Inexact(text)
+    return numbers
+
+
+def plain_numbers(cells: pa.Array, points: bool) -> pa.Array | None:
+    """The quick reading, for cells that leave no doubt; None for the rest."""
+    try:
+        numbers = to_numbers(cells, points=points)
+        if numbers is None:
+            cells = filled(cells)
+            numbers = to_numbers(cells, points=points)
+    except Inexact:
+        return None
+    if numbers is None or has_leading_zeros(cells):
+        return None
+    return numbers
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to read filled cells."""
+
+    #: "number", "truth value" or "time".
+    noun: str
+    #: The decimal mark, or the date format.
+    form: str
+    #: Marks the cells that it can read.
+    fits: Callable[[pa.Array], pa.Array]
+    parse: Callable[[pa.Array], pa.Array]
+
+
+def _matching(pattern: str, cells: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True)
+
+
+_GROUP_MARKS = " '\u00a0\u202f\u2019"
+
+
+def _notated(mark: str, group: str, exact: bool, cells: pa.Array) -> pa.Array:
+    _, data = text_buffers(cells)
+    present = data.tobytes()
+    for old, new in [
+        *((one, "") for one in group + _GROUP_MARKS),
+        (mark, "."),
+        ("\u2212", "-"),
+        ("+", ""),
+    ]:
+        if old != new and old.encode() in present:
+            cells = pc.replace_substring(cells, old, new)
+    return to_numbers(cells, exact=exact)
+
+
+def number_reading(mark: str, exact: bool = True) -> Reading:
+    group = "," if mark == "." else "."
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_GROUP_MARKS}]\d{{3}})+)"
+    pattern = (
+        rf"[-+\x{{2212}}]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)"
+    )
+    return Reading(
+        "number", mark, partial(_matching, pattern), partial(_notated, mark, group, exact)
+    )
+
+
+TRUTH = Reading(
+    "truth value",
+    "",
+    partial(_matching, "true|false"),
+    lambda cells: pc.equal(pc.ascii_lower(cells), "true"),
+)
+
+_ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
+_DATES = ["%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d.%m.%Y", "%d.%m.%y"]
+_DATES += [
+    f"{a}{mark}{b}{mark}{year}"
+    for mark in "/-"
+    for year in ("%Y", "%y")
+    for a, b in (("%d", "%m"), ("%m", "%d"))
+]
+_DATES += [
+    form.replace("%b", month)
+    for month in ("%b", "%B")
+    for form in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%b %d %Y")
+]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_FIELDS = {
+    "Y": r"\d{4}",
+    "y": r"\d\d",
+    "b": "[a-z]{3}",
+    "B": "[a-z]{3,9}",
+    "p": "[ap]m",
+    "f": r"\d{1,9}",
+}
+
+
+def _pattern_of(form: str) -> str:
+    if form == "%d.%m.%y":  # 1.2.10 is a version.
+        return r"\d\d\.\d\d\.\d\d"
+    return re.sub("%(.)", lambda field: _FIELDS.get(field[1], r"\d\d?"), form.replace(".", r"\."))
+
+
+def _times(form: str, cells: pa.Array) -> pa.Array:
+    """Null where a cell is not a time in that format, or is one outside what nanoseconds hold."""
+    if form == "ISO8601":
+        for kind in (_TIME, pa.timestamp("ns", "UTC")):
+            if (times := _cast(cells, kind)) is not None:
+                return times.cast(_TIME)
+        cells = pc.replace_substring_regex(
+            pc.if_else(_matching(_ISO, cells), cells, _NO_TEXT), r" ?(UTC|Z)$", ""
+        )
+    import pandas as pd
+
+    coded = cells.dictionary_encode()
+    texts = coded.dictionary.to_pylist()
+    if form == "ISO8601":
+        texts = [_with_zone(text) for text in texts]
+    parsed = pd.to_datetime(texts, format=form, utc=True, errors="coerce").tz_convert(None)
+    held = parsed.where((parsed >= pd.Timestamp.min) & (parsed <= pd.Timestamp.max))
+    return pa.array(held.as_unit("ns"), _TIME).take(coded.indices)
+
+
+def _with_zone(text: str) -> str:
+    """Parsed together, a time with no zone would take the zone of the one before it."""
+    if len(text) == len("2000-01-01"):
+        return f"{text}T00:00Z"
+    return text if re.search(r"[-+]\d\d(:?\d\d)?$", text) else f"{text}Z"
+
+
+def time_reading(form: str) -> Reading:
+    return Reading(
+        "time", form, lambda cells: _times(form, cells).is_valid(), partial(_times, form)
+    )
+
+
+def time_readings(examples: list[str]) -> list[Reading]:
+    """The readings that have the shape of some of these cells."""
+    examples = [text for text in examples if len(text) < 50 and re.search(r"\d", text)]
+    if any(re.fullmatch(_ISO, text) for text in examples):
+        return [time_reading("ISO8601")]
+    forms = [
+        date + clock
+        for date in _DATES
+        if any(re.match(_pattern_of(date), text, re.IGNORECASE) for text in examples)
+        for clock in _CLOCKS
+        if any(re.fullmatch(_pattern_of(date + clock), text, re.IGNORECASE) for text in examples)
+    ]
+    return list(map(time_reading, forms))

@@ -1,0 +1,218 @@
+"""JSON lists and JSON Lines, parsed by Arrow a block at a time."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path as FilePath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from easyloader.ahead import Ahead
+from easyloader.convert.fields import Path, flatten, name_of
+from easyloader.convert.json_blocks import Blocks
+from easyloader.convert.streams import Text
+from easyloader.convert.tables import Batch, TableFile
+from easyloader.errors import listing
+from easyloader.threads import usable_cores
+
+MOST_KEYS = 4096
+_SPACE = re.compile(r"\s*")
+
+
+class _Malformed(ValueError):
+    """A block has a fault after this many sound records."""
+
+    def __init__(self, problem: str, records: int) -> None:
+        super().__init__(problem)
+        self.records = records
+
+
+def _text_only(kind: pa.DataType) -> pa.DataType | None:
+    """The part of a type that is text, or that Arrow took for times: one block cannot tell."""
+    if pa.types.is_timestamp(kind) or pa.types.is_string(kind):
+        return pa.string()
+    if pa.types.is_list(kind):
+        inner = _text_only(kind.value_type)
+        return None if inner is None else pa.list_(inner)
+    if pa.types.is_struct(kind):
+        fields = [(field.name, _text_only(field.type)) for field in kind]
+        return (
+            pa.struct(found) if (found := [one for one in fields if one[1] is not None]) else None
+        )
+    return None
+
+
+def _arrow(document: bytes, schema: pa.Schema | None) -> pa.Table:
+    return pyarrow.json.read_json(
+        pa.BufferReader(document),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(document) + 1),
+        pyarrow.json.ParseOptions(schema, newlines_in_values=True),
+    )
+
+
+def _columns(
+    block: bytes, in_list: bool, schema: pa.Schema | None
+) -> tuple[Batch, pa.Schema | None]:
+    """A block's columns, and the schema that keeps their dates as text."""
+    document = b'{"records":[%b]}' % block if in_list else block
+    table = _arrow(document, schema)
+    if any(map(pa.types.is_timestamp, _leaf_types(pa.struct(table.schema)))):
+        schema = pa.schema(_text_only(pa.struct(table.schema)))
+        table = _arrow(document, schema)
+    columns = [column.combine_chunks() for column in table.columns]
+    names, rows = table.column_names, len(table)
+    if in_list:
+        records = columns[0].flatten()
+        names, columns, rows = ["value"], [records], len(records)
+        if pa.types.is_struct(records.type):
+            names, columns = [field.name for field in records.type], records.flatten()
+    batch = list(zip(names, columns, strict=True)) or [("", pa.nulls(rows, pa.struct([])))]
+    if len(_leaf_types(pa.struct(table.schema))) > MOST_KEYS:
+        raise ValueError(f"the records have more than the limit of {MOST_KEYS} different keys")
+    return batch, schema
+
+
+def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the key {max(record, key=keys.count)!r} is there twice")
+    return record
+
+
+def _python_records(block: bytes, in_list: bool) -> list[Any]:
+    text, records = block.decode(), list[Any]()
+    decoder, position = json.JSONDecoder(object_pairs_hook=_unrepeated), 0
+    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            if records and in_list:
+                if text[position] != ",":
+                    raise ValueError("a comma is missing before it")
+                position = _SPACE.match(text, position + 1).end()  # type: ignore[union-attr]
+            record, position = decoder.raw_decode(text, position)
+        except ValueError as error:
+            raise _Malformed(
+                f"is not valid JSON: {getattr(error, 'msg', error)}", len(records)
+            ) from None
+        records.append(record)
+    return records
+
+
+def _visit(value: Any, path: Path, depth: int, found: dict[tuple[Path, int], set[str]]) -> None:
+    """Note the kinds of value at each field and depth of lists."""
+    if isinstance(value, dict):
+        found[path, depth].add("object")
+        for key, inner in value.items():
+            _visit(inner, (*path, key), 0, found)
+    elif isinstance(value, list):
+        found[path, depth].add("list")
+        for inner in value:
+            _visit(inner, path, depth + 1, found)
+    elif value is not None:
+        number = type(value) in (int, float)
+        found[path, depth].add("number" if number else type(value).__name__)
+        if type(value) is int and abs(value) > 2**53:
+            found[path, depth].add("long integer")
+
+
+class JsonFile(TableFile):
+    """Arrow parses what it can read exactly. Fields that it cannot are first rewritten as text."""
+
+    def __init__(self, path: FilePath, encoding: str | None, records: str | None) -> None:
+        super().__init__(path)
+        self._text, self._key = Text(path, encoding), records
+        self._lines = not path.name.lower().removesuffix(".gz").endswith(".json")
+        self._schema: pa.Schema | None = None
+
+    def batches(self) -> Iterator[tuple[Batch, int, int]]:
+        rows, batch = 0, Batch()
+        with self._text.open() as (stream, file), closing(Ahead(usable_cores())) as ahead:
+            try:
+                blocks = Blocks(stream, self._key, self._lines)
+                jobs = (
+                    (block, blocks.in_list) for block in blocks if block and not block.isspace()
+                )
+                for _, batch in ahead.map(self._parse, jobs, usable_cores()):
+                    rows += len(batch[0][1])
+                    yield batch, file.tell(), self._text.size
+            except _Malformed as error:
+                raise ValueError(
+                    f"record {rows + error.records + 1} of {self.path} {error}"
+                ) from None
+            except UnicodeError:
+                raise
+            except ValueError as error:
+                raise ValueError(f"in {self.path}, {error}") from None
+        nested = [name for name, array in batch if pa.types.is_nested(array.type)]
+        if rows == 1 and nested and not blocks.in_list and not self._lines:
+            raise ValueError(
+                f"{self.path} is one object, not a list of records; pass --records with the key "
+                f"that holds them: {listing(nested)}"
+            )
+
+    def _parse(self, job: tuple[bytes, bool]) -> Batch:
+        block, in_list = job
+        if not block.isascii():
+            block.decode()  # Arrow does not check.
+        if not self.untyped:
+            try:
+                batch, self._schema = _columns(block, in_list, self._schema)
+                if not any(map(_may_be_rounded, batch)):
+                    return batch
+            except pa.ArrowInvalid:
+                pass
+        records = [
+            record if isinstance(record, dict | None) else {"value": record}
+            for record in _python_records(block, in_list)
+        ]
+        self._find_mixed(records)
+        rewritten = [self._rewritten(record, ()) for record in records]
+        return _columns(json.dumps(rewritten)[1:-1].encode(), True, None)[0]
+
+    def _find_mixed(self, records: list[Any]) -> None:
+        found: dict[tuple[Path, int], set[str]] = defaultdict(set)
+        for record in records:
+            _visit(record, (), 0, found)
+        for (path, _), kinds in found.items():
+            name = name_of(path)
+            if len(kinds) > 1 and not any(
+                name_of(path[:depth]) in self.whole for depth in range(len(path) + 1)
+            ):
+                if kinds & {"object", "list"}:
+                    raise ValueError(
+                        f"column {name!r} holds {listing(sorted(kinds))} in different records; "
+                        f"pass --dtype {name}=str to keep it as JSON"
+                    )
+                self.untyped.add(name)
+
+    def _rewritten(self, value: Any, path: Path) -> Any:
+        name = name_of(path)
+        if value is None or isinstance(value, str):
+            return value
+        if name not in self.whole:
+            if isinstance(value, dict):
+                return {key: self._rewritten(inner, (*path, key)) for key, inner in value.items()}
+            if isinstance(value, list):
+                return [self._rewritten(inner, path) for inner in value]
+        return json.dumps(value, ensure_ascii=False) if name in self.untyped else value
+
+
+def _may_be_rounded(column: tuple[str, pa.Array]) -> bool:
+    """Arrow reads an integer as a float if it is too long, or if another value is one."""
+    floats = (
+        piece.values
+        for _, piece in flatten(column[1], (), ())
+        if pa.types.is_floating(piece.values.type)
+    )
+    return any((pc.max(pc.abs(values)).as_py() or 0) >= 2**53 for values in floats)
+
+
+def _leaf_types(kind: pa.DataType) -> list[pa.DataType]:
+    return [leaf for at in range(kind.num_fields) for leaf in _leaf_types(kind.field(at).type)] or [
+        kind
+    ]

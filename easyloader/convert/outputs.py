@@ -1,0 +1,171 @@
+"""From a spooled field to the form and the blocks of its dataset."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import h5py
+import numpy as np
+import pyarrow as pa
+
+from easyloader.columns.base import Array, Form, Kind, objects
+from easyloader.columns.casts import checked_cast, nanoseconds
+from easyloader.convert.cells import Inexact, Reading, filled
+from easyloader.convert.fields import Field, Piece, text_buffers
+from easyloader.convert.meaning import Locator
+from easyloader.order.grid import offsets_of
+
+#: Text of one width reads without h5py; it is worth this much padding, in bytes a cell.
+_PADDING = 48
+
+
+def _is_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
+
+
+def family(kind: pa.DataType) -> str:
+    """Types of one family can share a dataset."""
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return "number"
+    return "time" if _is_time(kind) else str(kind)
+
+
+class Output:
+    """Surveys a field when it is built, and reads it again to give its blocks."""
+
+    def __init__(self, field: Field, reading: Reading | None, wanted: Any, locate: Locator) -> None:
+        self.name, self._field, self._locate = f"column {field.name!r}", field, locate
+        self._wanted, self.rows = wanted, field.rows
+        self._sizes: list[set[int]] = [set() for _ in range(field.depth)]
+        self._widest = self._text_bytes = self._cells = 0
+        if reading is not None:
+            self._field = field = field.mapped(lambda cells: self._parsed(reading, cells))
+        self.is_time = wanted is not str and any(map(_is_time, field.types))
+        self._missing = field.count < field.rows
+        if field.depth or self._is_text or (self.is_time and self._missing):
+            self._missing = False
+            for first, piece in field.pieces():
+                self._survey(first, piece)
+        dtype = self._choose_type()
+        sizes = tuple(next(iter(found), 0) if len(found) < 2 else None for found in self._sizes)
+        self.form = (
+            Form(Kind.RAGGED, dtype, (), sizes) if None in sizes else Form.plain(dtype, sizes)
+        )  # type: ignore[arg-type]
+
+    def _parsed(self, reading: Reading, cells: pa.Array) -> pa.Array:
+        try:
+            return reading.parse(filled(cells))
+        except Inexact as error:
+            raise self._unheld(
+                f"{self.name} holds {error}, which no type of number holds exactly"
+            ) from None
+
+    def _unheld(self, problem: object) -> ValueError:
+        name = self._field.name
+        return ValueError(
+            f"{problem}; pass --dtype {name}=str to keep it, or --dtype {name}=float64 to round it"
+        )
+
+    @property
+    def _is_text(self) -> bool:
+        return self._wanted is str or any(map(pa.types.is_string, self._field.types))
+
+    def _survey(self, first: int, piece: Piece) -> None:
+        for found, lengths in zip(self._sizes, piece.levels, strict=True):
+            found.update((int(lengths.min()), int(lengths.max())) if len(lengths) else ())
+        values = piece.values
+        self._missing |= values.null_count > 0
+        if self._is_text:
+            lengths = np.diff(text_buffers(self._as_text(values))[0])
+            self._widest = max(self._widest, int(lengths.max(initial=0)))
+            self._text_bytes += int(lengths.sum())
+            self._cells += len(lengths)
+        elif values.null_count and self.is_time:
+            position = values.is_null().to_numpy(zero_copy_only=False).argmax()
+            raise ValueError(
+                f"{self.name} holds times, but {self._locate(first + piece.row_of(position))} has "
+                f"none, which int64 cannot hold; fill it, or pass --dtype {self._field.name}=str"
+            )
+
+    def _choose_type(self) -> np.dtype[Any]:
+        types = self._field.types
+        if self._is_text:
+            pads_little = self._widest <= _PADDING + 2 * self._text_bytes / max(self._cells, 1)
+            return h5py.string_dtype(length=max(self._widest, 1) if pads_little else None)  # type: ignore[no-any-return]
+        for kind in types:
+            if family(kind) not in ("number", "time", "bool"):
+                raise ValueError(f"{self.name} is of type {kind}, which HDF5 lacks")
+        if self._wanted is not None:
+            return np.dtype(self._wanted)
+        dtypes = {
+            np.dtype(np.int64 if _is_time(kind) else kind.to_pandas_dtype()) for kind in types
+        }
+        if dtypes == {np.dtype(np.int64), np.dtype(np.uint64)}:
+            dtypes = {np.dtype(np.uint64)}
+        dtype = np.result_type(*dtypes or [np.float64])
+        return np.dtype(np.float64) if self._missing and dtype.kind != "f" else dtype
+
+    @staticmethod
+    def _as_text(values: pa.Array) -> pa.Array:
+        text = values.cast(pa.string())
+        return text.fill_null("") if text.null_count else text
+
+    def _text(self, values: pa.Array) -> Array:
+        cells, dtype = self._as_text(values), self.form.dtype
+        offsets, data = text_buffers(cells)
+        data, lengths = data[offsets[0] : offsets[-1]], np.diff(offsets)
+        if not data.all():
+            raise ValueError(f"{self.name} has a NUL character, at which HDF5 would end the text")
+        if dtype.hasobject:
+            return np.asarray(cells.cast(pa.binary()).to_numpy(zero_copy_only=False)).view(dtype)
+        padded = np.zeros((len(cells), dtype.itemsize), np.uint8)
+        padded[np.arange(dtype.itemsize, dtype=lengths.dtype) < lengths[:, None]] = data
+        return padded.view(dtype)[:, 0]
+
+    def _numbers(self, values: pa.Array) -> Array:
+        dtype = self.form.dtype
+        if values.null_count and dtype.kind not in "fc":
+            raise ValueError(f"{self.name} has missing values, which {dtype} cannot hold")
+        present = values.drop_null() if values.null_count else values
+        if pa.types.is_time(values.type):
+            present = present.cast(pa.time64("ns")).cast(pa.int64())
+        array = present.to_numpy(zero_copy_only=False) if len(present) else np.empty(0, dtype)
+        if array.dtype.kind in "Mm":
+            array = nanoseconds(array, self.name)
+        try:
+            array = checked_cast(array, dtype, self.name, exact=self._wanted is None)
+        except ValueError as error:
+            raise error if self._wanted is not None else self._unheld(error) from None
+        if not values.null_count:
+            return array
+        with_gaps = np.full(len(values), np.nan, dtype)
+        with_gaps[values.is_valid().to_numpy(zero_copy_only=False)] = array
+        return with_gaps
+
+    def blocks(self) -> Iterator[Array]:
+        """One block for each batch of the source."""
+        for first, piece in self._field.pieces():
+            flat = self._text(piece.values) if self._is_text else self._numbers(piece.values)
+            if not piece.levels:
+                yield flat
+            elif self.form.kind is not Kind.RAGGED:
+                yield flat.reshape(len(piece.levels[0]), *self.form.shape)
+            else:
+                yield objects(self._ragged(first, piece.levels, flat), (len(piece.levels[0]),))
+
+    def _ragged(self, first: int, levels: list[Array], flat: Array) -> Iterator[Array]:
+        bounds = offsets_of(levels[0])
+        shapes = [levels[0]]
+        for lengths, size in zip(levels[1:], self.form.item_shape[1:], strict=True):
+            counts = np.diff(bounds)
+            own = np.where(counts > 0, np.append(lengths, 0)[bounds[:-1]], size or 0)
+            if (uneven := np.repeat(own, counts) != lengths).any():
+                row = int(bounds.searchsorted(uneven.argmax(), "right")) - 1
+                raise ValueError(
+                    f"{self.name} has lists of unequal lengths within {self._locate(first + row)}, "
+                    f"which no array can hold; pass --dtype {self._field.name}=str to keep them as JSON"
+                )
+            shapes.append(own)
+            bounds = offsets_of(lengths)[bounds]
+        rows = (flat[start:stop] for start, stop in pairwise(bounds.tolist()))
+        return rows if len(levels) == 1 else map(np.reshape, rows, np.column_stack(shapes).tolist())

@@ -1,0 +1,301 @@
+"""From a file of records to one dataset for each column."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path as FilePath
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from easyloader.ahead import Ahead
+from easyloader.columns.arrays import ArrayColumn
+from easyloader.columns.base import Kind
+from easyloader.columns.composed import Stacked
+from easyloader.convert import cells, meaning
+from easyloader.convert.fields import Field, Path, Piece, Spool, flatten, name_of, text_buffers
+from easyloader.convert.outputs import Output, family
+from easyloader.convert.writer import Writer
+from easyloader.errors import listing
+from easyloader.threads import usable_cores
+
+MOST_FIELDS = 50_000
+
+#: Named columns of equal length.
+Batch = list[tuple[str, pa.Array]]
+
+
+class TableFile(ABC):
+    """A source of batches of rows."""
+
+    def __init__(self, path: FilePath) -> None:
+        self.path = path
+        #: Fields that come as text that may stand for anything; the others' text is text or times.
+        self.untyped: set[str] = set()
+        #: Fields that are to be kept as text whatever they hold, nested ones as JSON.
+        self.whole: set[str] = set()
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def batches(self) -> Iterator[tuple[Batch, int, int]]:
+        """Each batch, with how much of the file is read and how much there is."""
+
+    def locate(self, row: int) -> str:
+        return f"record {row + 1}"
+
+    def is_filler(self, field: Field) -> bool:
+        """Whether a field is only an artefact of how the file was saved."""
+        return False
+
+
+class _Pass:
+    """One reading of a table into a spool."""
+
+    def __init__(
+        self, table: TableFile, file: IO[bytes], as_text: set[str], decimal: str | None
+    ) -> None:
+        file.seek(0)
+        file.truncate()
+        self._table, self._as_text, self._points = table, as_text, decimal != ","
+        self.spool = Spool(file)
+        self.fields: dict[Path, Field] = {}
+
+    def run(self, writer: Writer) -> None:
+        with closing(Ahead(usable_cores())) as ahead:
+            for (batch, done, total), pieces in ahead.map(
+                self._typed, self._table.batches(), usable_cores()
+            ):
+                for path, piece in pieces:
+                    if path not in self.fields:
+                        self.fields[path] = Field(path, self.spool)
+                    self.fields[path].add(len(self.spool.batches), piece)
+                if len(self.fields) > MOST_FIELDS:
+                    raise ValueError(
+                        f"{self._table.path} has more than the limit of {MOST_FIELDS} columns"
+                    )
+                self.spool.batches.append(len(batch[0][1]))
+                writer.progress("reading", done, total)
+
+    def _typed(self, job: tuple[Batch, int, int]) -> list[tuple[Path, Piece]]:
+        pieces = [
+            found for name, array in job[0] for found in flatten(array, (name,), self._table.whole)
+        ]
+        for path, piece in pieces:
+            name, values = name_of(path), piece.values
+            if pa.types.is_decimal(values.type):
+                self._table.untyped.add(name)
+                piece.values = values = values.cast(pa.string())
+            if name in self._table.untyped and pa.types.is_string(values.type):
+                offsets, _ = text_buffers(values)
+                if offsets[0] == offsets[-1]:
+                    piece.values = pa.nulls(len(values))
+                elif name not in self._as_text:
+                    numbers = cells.plain_numbers(values, self._points)
+                    piece.values = values if numbers is None else numbers
+                    if numbers is None:
+                        self._as_text.add(name)
+        return pieces
+
+    def conflicts(self) -> set[str]:
+        """The fields that were one kind of value in some batches and another in others."""
+        return {
+            field.name for field in self.fields.values() if len(set(map(family, field.types))) > 1
+        }
+
+    def leaves(self) -> list[Field]:
+        parents = {path[:depth] for path in self.fields for depth in range(1, len(path))}
+        for path, field in self.fields.items():
+            if (field.count and path in parents) or field.value_depths - {field.depth}:
+                raise ValueError(
+                    f"column {field.name!r} is nested more deeply in some records than in others; "
+                    f"pass --dtype {field.name}=str to keep it as JSON"
+                )
+        return [
+            field
+            for path, field in self.fields.items()
+            if path not in parents and not self._table.is_filler(field)
+        ]
+
+
+def _wanted_type(name: str, given: Any) -> Any:
+    """``str``, a date format, or a numeric type."""
+    if given is str or given in ("str", "string", "text"):
+        return str
+    if isinstance(given, str) and "%" in given:
+        return given
+    try:
+        dtype = np.dtype(given)
+    except (TypeError, ValueError, SyntaxError):
+        dtype = None
+    if dtype is None or dtype.kind not in "biuf":
+        raise ValueError(
+            f"--dtype {name}={given} must be str, a numeric type such as float32, or a date format such as %d/%m/%Y"
+        )
+    return dtype
+
+
+def _reading(
+    table: TableFile, field: Field, wanted: Any, decimal: str | None
+) -> cells.Reading | None:
+    if wanted is str or not any(map(pa.types.is_string, field.types)):
+        return None
+    if isinstance(wanted, str):
+        return meaning.choose(field, [cells.time_reading(wanted)], table.locate, required=True)
+    readings = cells.time_readings(meaning.examples(field))
+    if wanted is not None or field.name in table.untyped:
+        exact = wanted is None or wanted.kind != "f"
+        readings += [*(cells.number_reading(mark, exact) for mark in ".,"), cells.TRUTH]
+    try:
+        return meaning.choose(field, readings, table.locate, required=wanted is not None)
+    except meaning.Ambiguous as ambiguous:
+        for reading in ambiguous.readings:
+            if reading.form == decimal:
+                return reading
+        raise
+
+
+def _decimal_mark(
+    table: TableFile, fields: list[Field], wanted: Mapping[str, Any]
+) -> tuple[str | None, dict[str, Any]]:
+    """The mark that the clear columns show, and their readings."""
+    readings = {}
+    for field in fields:
+        try:
+            readings[field.name] = _reading(table, field, wanted.get(field.name), None)
+        except meaning.Ambiguous:
+            continue
+    if any(reading and reading.form == "," for reading in readings.values()):
+        return ",", readings
+    return "." if any(map(_has_fractions, fields)) else None, readings
+
+
+def _has_fractions(field: Field) -> bool:
+    return any(map(pa.types.is_floating, field.types))
+
+
+def _read(
+    table: TableFile,
+    writer: Writer,
+    file: IO[bytes],
+    wanted: Mapping[str, Any],
+    decimal: str | None,
+) -> dict[Path, Output]:
+    """Guess types from the first rows on, and read again only if a guess has lost some text."""
+    table.whole = {name for name, kind in wanted.items() if kind is str}
+    as_text = {name for name, kind in wanted.items() if kind is str or isinstance(kind, str)}
+    table.untyped |= as_text
+    while True:
+        reading = _Pass(table, file, as_text, decimal)
+        reading.run(writer)
+        if conflicts := reading.conflicts():
+            as_text |= conflicts
+            table.untyped |= conflicts
+            continue
+        fields, readings = reading.leaves(), {}
+        if decimal is None:
+            decimal, readings = _decimal_mark(table, fields, wanted)
+            # Beside decimal commas, the point in 1.234 parts thousands.
+            if decimal == "," and any(
+                _has_fractions(one) and one.name in table.untyped for one in fields
+            ):
+                continue
+        outputs = {}
+        for field in fields:
+            kind = wanted.get(field.name)
+            chosen = (
+                readings[field.name]
+                if field.name in readings
+                else _reading(table, field, kind, decimal)
+            )
+            outputs[field.path] = Output(
+                field, chosen, None if isinstance(kind, str) else kind, table.locate
+            )
+        return outputs
+
+
+def _keys(paths: Sequence[Path], notes: list[str]) -> dict[Path, str]:
+    """A key for each field that HDF5 accepts and that no other has."""
+    keys: dict[Path, str] = {(): ""}
+    nodes = list(dict.fromkeys(path[:depth] for path in paths for depth in range(1, len(path) + 1)))
+    taken: set[str] = set()
+
+    def cleaned(name: str) -> str:
+        name = name.strip().replace("/", "_").replace("\0", "_")
+        return "_" if name in ("", ".") else name
+
+    # Parents first, and of siblings, those that need no new name.
+    for node in sorted(nodes, key=lambda node: (len(node), cleaned(node[-1]) != node[-1])):
+        key = wanted = f"{keys[node[:-1]]}/{cleaned(node[-1])}".lstrip("/")
+        number = 1
+        while key in taken:
+            number += 1
+            key = f"{wanted}_{number}"
+        if key.rsplit("/", 1)[-1] != node[-1].strip():
+            notes.append(f"column {name_of(node)!r} is stored as {key!r}")
+        keys[node] = key
+        taken.add(key)
+    return keys
+
+
+def _write_stack(writer: Writer, key: str, rows: int, outputs: list[Output], wanted: Any) -> None:
+    for output in outputs:
+        if output.form.kind is not Kind.NUMBERS:
+            raise ValueError(f"--stack needs numbers, but {output.name} is {output.form}")
+    if wanted is str or isinstance(wanted, str):
+        raise ValueError(f"--dtype {key} must be a numeric type, since it is a matrix")
+    empty = [
+        ArrayColumn(one.name, np.empty((0, *one.form.shape), one.form.dtype)) for one in outputs
+    ]
+    stacked = Stacked(empty, wanted)
+    blocks = map(stacked.join, zip(*[output.blocks() for output in outputs], strict=True))
+    writer.write(key, rows, stacked.form, blocks)
+
+
+def write_table(
+    table: TableFile,
+    writer: Writer,
+    stack: Mapping[str, Sequence[str]],
+    dtype: Mapping[str, Any],
+    decimal: str | None,
+) -> None:
+    wanted = {name: _wanted_type(name, given) for name, given in dtype.items()}
+    # Beside the target, since the system's temporary folder may be in memory.
+    with tempfile.TemporaryFile(dir=FilePath(writer.file.filename).parent) as file:
+        try:
+            outputs = _read(
+                table,
+                writer,
+                file,
+                {name: kind for name, kind in wanted.items() if name not in stack},
+                decimal,
+            )
+        except pa.ArrowException as error:
+            raise ValueError(f"{table.path} cannot be read: {error}") from None
+        if not outputs:
+            raise ValueError(f"{table.path} has no columns")
+        paths = {name_of(path): path for path in outputs}
+        stacked = [name for names in stack.values() for name in names]
+        if unknown := [
+            name for name in (*stacked, *wanted.keys() - stack.keys()) if name not in paths
+        ]:
+            raise ValueError(
+                f"there is no column {unknown[0]!r} in {table.path}, which has {listing(paths)}"
+            )
+        alone = [path for path in outputs if name_of(path) not in stacked]
+        if clashes := [name for name in stack if any(path[0] == name for path in alone)]:
+            raise ValueError(f"--stack {clashes[0]} has the name of a column that it leaves out")
+        writer.notes += table.notes
+        keys = _keys([*((name,) for name in stack), *alone], writer.notes)
+        rows = next(iter(outputs.values())).rows
+        for name, names in stack.items():
+            _write_stack(
+                writer, keys[name,], rows, [outputs[paths[one]] for one in names], wanted.get(name)
+            )
+            writer.file[keys[name,]].attrs["columns"] = list(names)
+        for number, path in enumerate(alone):
+            writer.progress("writing", number, len(alone))
+            node = writer.write(keys[path], rows, outputs[path].form, outputs[path].blocks())
+            if outputs[path].is_time:
+                node.attrs["unit"] = "nanoseconds"

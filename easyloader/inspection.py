@@ -1,0 +1,211 @@
+"""What an HDF5 file holds, how each key would be read, and what would make that faster."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, TypedDict
+
+import h5py
+
+from easyloader.columns.budget import DEFAULT_BUDGET, Budget
+from easyloader.hdf5.layout import filters_of
+from easyloader.hdf5.paths import PathLike
+from easyloader.hdf5.source import Source, csr_shape
+from easyloader.tree import leaves
+
+#: A group is summarised from this many members that look alike, or this many of any kind.
+_MANY_RECORDS, _MANY_MEMBERS = 20, 1000
+_MOST_KEYS, _DEEPEST = 2000, 32
+_LARGE_CHUNK, _TINY_CHUNK = 4 << 20, 4 << 10
+_REPACK = "repack it with `easyloader convert`"
+
+
+class KeyReport(TypedDict):
+    """One key. With ``*``, the shape starts with the number of members, and sizes are estimates."""
+
+    key: str
+    shape: list[int | None] | None
+    dtype: str | None
+    chunks: list[int] | None
+    compression: str | None
+    nbytes: int
+    stored_bytes: int
+    direct: bool
+    #: "mapped", "chunked", "members", "h5py", or "none" if it cannot be loaded.
+    read_path: str
+    reason: str
+    auto_grain: int | None
+    advice: list[str]
+
+
+class Inspection(TypedDict):
+    """What :func:`inspect_h5` returns."""
+
+    path: str
+    size: int
+    keys: list[KeyReport]
+    notes: list[str]
+
+
+def _first_names(group: h5py.Group, count: int) -> list[str]:
+    names: list[bytes] = []
+    native = h5py.h5.ITER_NATIVE  # Any other order has HDF5 list the whole group first.
+    group.id.links.iterate(
+        lambda name: names.append(name) or len(names) >= count or None, order=native
+    )  # type: ignore[func-returns-value]
+    return [name.decode("utf-8", "surrogateescape") for name in names]
+
+
+def _type_name(dataset: h5py.Dataset) -> str | None:
+    try:
+        dtype = dataset.dtype
+    except (TypeError, ValueError):
+        return None
+    if h5py.check_string_dtype(dtype):
+        return "text" if dtype.hasobject else f"text[{dtype.itemsize}]"
+    if dtype.names:
+        return f"compound({', '.join(dtype.names)})"
+    inner = h5py.check_vlen_dtype(dtype)
+    return str(dtype) if inner is None else f"ragged {inner}"
+
+
+def _blank(key: str, reason: str = "") -> KeyReport:
+    return {
+        "key": key, "shape": None, "dtype": None, "chunks": None, "compression": None, "nbytes": 0,
+        "stored_bytes": 0, "direct": False, "read_path": "none", "reason": reason,
+        "auto_grain": None, "advice": [],
+    }  # fmt: skip
+
+
+def _described(key: str, dataset: h5py.Dataset) -> KeyReport:
+    return _blank(key) | {
+        "shape": None if dataset.shape is None else list(dataset.shape),
+        "dtype": _type_name(dataset),
+        "chunks": dataset.chunks and list(dataset.chunks),
+        "compression": " + ".join(map(str, filters_of(dataset))) or None,
+        "nbytes": (dataset.size or 0) * dataset.id.get_type().get_size(),
+        "stored_bytes": dataset.id.get_storage_size(),
+    }
+
+
+def _advice(report: KeyReport, dataset: h5py.Dataset) -> Iterator[str]:
+    if (
+        report["read_path"] == "h5py"
+        and report["nbytes"] >= _LARGE_CHUNK
+        and not dataset.dtype.hasobject
+    ):
+        yield f"only h5py reads it, on one core; {_REPACK}"
+    if not dataset.chunks or (report["read_path"] == "mapped") or not dataset.size:
+        return
+    band_bytes = min(dataset.chunks[0], len(dataset)) * report["nbytes"] // len(dataset)
+    if report["nbytes"] > DEFAULT_BUDGET:
+        yield 'decoded, it exceeds the default memory_budget; shuffle with grain_size="auto", or raise the budget'
+    if dataset.chunks[1:] != dataset.shape[1:]:
+        yield f"its chunks cut across rows, so one row decodes {band_bytes:,} bytes; {_REPACK}"
+    elif band_bytes > _LARGE_CHUNK:
+        yield f"its chunks are large, so few fit in a shuffle window; {_REPACK}"
+    elif band_bytes < _TINY_CHUNK and math.ceil(len(dataset) / dataset.chunks[0]) > 1000:
+        yield f"its chunks are tiny, so their overhead sets the pace; {_REPACK}"
+
+
+class _Walk:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._seen: set[Any] = set()
+        self.keys: list[KeyReport] = []
+        self.notes: list[str] = []
+
+    def group(self, group: h5py.Group, prefix: str, counts: list[int]) -> None:
+        """``counts`` has the number of members that each ``*`` in the prefix stands for."""
+        if group.id in self._seen or prefix.count("/") > _DEEPEST:
+            self.notes.append(
+                f"{prefix!r} is not listed: it is a link to a group above, or too deep"
+            )
+            return
+        self._seen.add(group.id)
+        size, names = len(group), _first_names(group, _MANY_MEMBERS)
+        if size > _MANY_RECORDS:
+            records = [
+                name
+                for name in names[:_MANY_RECORDS]
+                if isinstance(group.get(name), h5py.Group) or name.isdecimal()
+            ]
+            if 2 * len(records) > _MANY_RECORDS or size > _MANY_MEMBERS:
+                example = (records or names)[0]
+                self.notes.append(
+                    f"{prefix or '/'!r} has {size:,} members; '*' is judged from {example!r}"
+                )
+                self._member(group, example, f"{prefix}*", [*counts, size])
+                return
+        for name in sorted(names):
+            if len(self.keys) >= _MOST_KEYS:
+                self.notes[:] = dict.fromkeys(
+                    [*self.notes, f"only the first {_MOST_KEYS} keys are listed"]
+                )
+                return
+            self._member(group, name, prefix + name, counts)
+
+    def _member(self, group: h5py.Group, name: str, key: str, counts: list[int]) -> None:
+        node = group.get(name)
+        if node is None:
+            self.keys.append(_blank(key, "it links to something that is missing"))
+        elif isinstance(node, h5py.Dataset):
+            self.keys.append(
+                self._of_members(key, node, math.prod(counts))
+                if counts
+                else self._loaded(key, node)
+            )
+        elif isinstance(node, h5py.Group):
+            if (
+                not counts
+                and (shape := csr_shape(node))
+                and isinstance(node.get("data"), h5py.Dataset)
+            ):
+                report = self._loaded(key, node["data"])
+                self.keys.append(
+                    report | {"shape": list(shape), "dtype": f"sparse {report['dtype']}"}
+                )
+            else:
+                self.group(node, f"{key}/", counts)
+
+    def _of_members(self, key: str, example: h5py.Dataset, count: int) -> KeyReport:
+        report = _described(key, example)
+        return report | {
+            "shape": [count, *(report["shape"] or ())],
+            "nbytes": report["nbytes"] * count,
+            "stored_bytes": report["stored_bytes"] * count,
+            "read_path": "members",
+            "reason": "each row is a dataset of its own",
+            "auto_grain": 1,
+            "advice": [f"every member is opened when a dataset is built; {_REPACK}"],
+        }
+
+    def _loaded(self, key: str, dataset: h5py.Dataset) -> KeyReport:
+        report = _described(key, dataset)
+        try:
+            columns = list(leaves(self._source.field(key)))
+        except (OSError, ValueError) as error:
+            return report | {"reason": str(error).replace(f" in {self._source.files[0].path}", "")}
+        path, reason = self._source.read_paths[key]
+        report = report | {
+            "direct": path != "h5py",
+            "read_path": path,
+            "reason": reason,
+            "auto_grain": Budget(DEFAULT_BUDGET, columns).auto_grid.size,
+        }
+        return report | {"advice": list(_advice(report, dataset))}
+
+
+def inspect_h5(path: PathLike) -> Inspection:
+    """Describe each key of an HDF5 file, as plain data. Groups of many records are summarised."""
+    with closing(Source(path, None, DEFAULT_BUDGET)) as source:
+        file, walk = source.only_file(), _Walk(source)
+        with file.naming_faults("the keys"):
+            walk.group(file.h5(), "", [])
+        return {
+            "path": file.path,
+            "size": os.path.getsize(file.path),
+            "keys": walk.keys,
+            "notes": walk.notes,
+        }

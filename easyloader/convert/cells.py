@@ -56,6 +56,8 @@ def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
 def to_numbers(cells: pa.Array, *, points: bool = True, exact: bool = True) -> pa.Array | None:
     """Plain numbers as integers if all are, else as floats; None if any cell is something else."""
     numbers = _cast(cells, pa.int64())
+    if numbers is None and _cast(pc.ascii_ltrim(cells[:16], "+"), pa.int64()) is not None:
+        numbers = _cast(pc.ascii_ltrim(cells, "+"), pa.int64())
     if numbers is not None or not points:
         return numbers
     numbers = _cast(cells, pa.float64())

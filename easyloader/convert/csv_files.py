@@ -16,7 +16,7 @@ import pyarrow.csv
 from easyloader.convert.csv_layout import Row, find_layout, rows_of
 from easyloader.convert.fields import Field
 from easyloader.convert.streams import Text
-from easyloader.convert.tables import MOST_FIELDS, Batch, TableFile
+from easyloader.convert.tables import Batch, TableFile
 
 #: Also the size of a block, of which Arrow holds a few dozen.
 LONGEST_ROW = 8 << 20
@@ -70,8 +70,8 @@ class CsvFile(TableFile):
                 self._layout = layout = find_layout(lines, default, delimiter, skip_rows, no_header)
         except (ValueError, csv.Error) as error:
             raise ValueError(f"in {path}, {error}") from None
-        if len(layout.header) > MOST_FIELDS:
-            raise ValueError(f"{path} has more than the limit of {MOST_FIELDS} columns")
+        if len(layout.header) > self.most_columns:
+            raise ValueError(f"{path} has more than the limit of {self.most_columns} columns")
         self._start = mark + len("".join(lines[: layout.lines_above]).encode())
         self._names = _unique(layout.header, self.notes)
         self._unnamed = {
@@ -99,7 +99,7 @@ class CsvFile(TableFile):
                 top = top[: max(top.rfind(b"\n"), top.rfind(b"\r")) + 1]
                 if not top:
                     raise self._too_long()
-            if b"\0" in top[:1000]:
+            if b"\0" in top[:8]:
                 raise self._text.undecodable()
             mark = len(codecs.BOM_UTF8) * top.startswith(codecs.BOM_UTF8)
             return mark, list(islice(io.StringIO(top[mark:].decode(), newline=""), count))

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,27 @@ _MARKS = bytes({91: 1, 123: 1, 93: 255, 125: 255, 34: _QUOTE}.get(byte, 0) for b
 _COMMA = re.compile(rb"\s*(,\s*(\])?|\])?")
 
 
-def _depths(block: bytes) -> tuple[Ints, Ints]:
-    """Where the brackets outside strings are, and the depth after each."""
+def _marks(block: bytes) -> Ints:
+    """For each byte: 1 if it opens, -1 if it closes, 2 for a quote that is not escaped, else 0."""
     if b"\\" in block:
         block = block.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    marks = np.frombuffer(block.translate(_MARKS), np.int8)
+    return np.frombuffer(block.translate(_MARKS), np.int8)
+
+
+def nan_as_null(block: bytes) -> bytes:
+    """Python writes a missing value as NaN, which JSON lacks."""
+    parts = block.split(b"NaN")
+    if len(parts) == 1:
+        return block
+    places = np.cumsum([len(part) + 3 for part in parts[:-1]])
+    in_text = np.flatnonzero(_marks(block) == _QUOTE).searchsorted(places - 3) % 2
+    fillers = [b"NaN" if quoted else b"null" for quoted in in_text.tolist()]
+    return b"".join(chain.from_iterable(zip(parts, [*fillers, b""], strict=True)))
+
+
+def _depths(block: bytes) -> tuple[Ints, Ints]:
+    """Where the brackets outside strings are, and the depth after each."""
+    marks = _marks(block)
     places = np.flatnonzero(marks != 0)
     quotes = marks[places] == _QUOTE
     places = places[~(np.logical_xor.accumulate(quotes) | quotes)]

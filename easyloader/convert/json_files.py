@@ -2,9 +2,10 @@
 
 import json
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -14,7 +15,7 @@ import pyarrow.json
 
 from easyloader.ahead import Ahead
 from easyloader.convert.fields import Path, flatten, name_of
-from easyloader.convert.json_blocks import Blocks
+from easyloader.convert.json_blocks import Blocks, nan_as_null
 from easyloader.convert.streams import Text
 from easyloader.convert.tables import Batch, TableFile
 from easyloader.errors import listing
@@ -116,12 +117,14 @@ def _visit(value: Any, path: Path, depth: int, found: dict[tuple[Path, int], set
     elif value is not None:
         number = type(value) in (int, float)
         found[path, depth].add("number" if number else type(value).__name__)
-        if type(value) is int and abs(value) > 2**53:
-            found[path, depth].add("long integer")
+        if number and abs(value) > (2**53 if type(value) is int else sys.float_info.max):
+            found[path, depth].add("number that Arrow would change")
 
 
 class JsonFile(TableFile):
     """Arrow parses what it can read exactly. Fields that it cannot are first rewritten as text."""
+
+    most_columns = MOST_KEYS
 
     def __init__(self, path: FilePath, encoding: str | None, records: str | None) -> None:
         super().__init__(path)
@@ -159,13 +162,11 @@ class JsonFile(TableFile):
         block, in_list = job
         if not block.isascii():
             block.decode()  # Arrow does not check.
-        if not self.untyped:
-            try:
-                batch, self._schema = _columns(block, in_list, self._schema)
-                if not any(map(_may_be_rounded, batch)):
-                    return batch
-            except pa.ArrowInvalid:
-                pass
+        block = nan_as_null(block)
+        with suppress(pa.ArrowInvalid):
+            batch, self._schema = _columns(block, in_list, self._schema)
+            if self._is_exact(batch):
+                return batch
         records = [
             record if isinstance(record, dict | None) else {"value": record}
             for record in _python_records(block, in_list)
@@ -173,6 +174,20 @@ class JsonFile(TableFile):
         self._find_mixed(records)
         rewritten = [self._rewritten(record, ()) for record in records]
         return _columns(json.dumps(rewritten)[1:-1].encode(), True, None)[0]
+
+    def _is_exact(self, batch: Batch) -> bool:
+        for name, array in batch:
+            for path, piece in flatten(array, (name,), self.whole):
+                values = piece.values
+                if name_of(path) in self.untyped and values.type not in (pa.string(), pa.null()):
+                    return False
+                # Arrow reads an integer as a float if it is too long, or if another value is one.
+                if (
+                    pa.types.is_floating(values.type)
+                    and (pc.max(pc.abs(values)).as_py() or 0) >= 2**53
+                ):
+                    return False
+        return True
 
     def _find_mixed(self, records: list[Any]) -> None:
         found: dict[tuple[Path, int], set[str]] = defaultdict(set)
@@ -200,16 +215,6 @@ class JsonFile(TableFile):
             if isinstance(value, list):
                 return [self._rewritten(inner, path) for inner in value]
         return json.dumps(value, ensure_ascii=False) if name in self.untyped else value
-
-
-def _may_be_rounded(column: tuple[str, pa.Array]) -> bool:
-    """Arrow reads an integer as a float if it is too long, or if another value is one."""
-    floats = (
-        piece.values
-        for _, piece in flatten(column[1], (), ())
-        if pa.types.is_floating(piece.values.type)
-    )
-    return any((pc.max(pc.abs(values)).as_py() or 0) >= 2**53 for values in floats)
 
 
 def _leaf_types(kind: pa.DataType) -> list[pa.DataType]:

@@ -85,7 +85,7 @@ def choose(
     field: Field, readings: list[Reading], locate: Locator, *, required: bool = False
 ) -> Reading | None:
     """The reading that fits every filled cell, or None for text. Nearly every cell is an error."""
-    most_strays = float("inf") if required else max(1, (1 - _NEARLY_ALL) * field.count + 1e-6)
+    most_strays = field.count if required else max(1, (1 - _NEARLY_ALL) * field.count + 1e-6)
     tallies = [tally for one in readings if (tally := _tally(field, one, most_strays))]
     if not required:
         tallies = [tally for tally in tallies if tally.fitting]

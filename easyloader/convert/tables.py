@@ -21,14 +21,14 @@ from easyloader.convert.writer import Writer
 from easyloader.errors import listing
 from easyloader.threads import usable_cores
 
-MOST_FIELDS = 50_000
-
 #: Named columns of equal length.
 Batch = list[tuple[str, pa.Array]]
 
 
 class TableFile(ABC):
     """A source of batches of rows."""
+
+    most_columns = 50_000
 
     def __init__(self, path: FilePath) -> None:
         self.path = path
@@ -71,9 +71,9 @@ class _Pass:
                     if path not in self.fields:
                         self.fields[path] = Field(path, self.spool)
                     self.fields[path].add(len(self.spool.batches), piece)
-                if len(self.fields) > MOST_FIELDS:
+                if len(self.fields) > self._table.most_columns:
                     raise ValueError(
-                        f"{self._table.path} has more than the limit of {MOST_FIELDS} columns"
+                        f"{self._table.path} has more than the limit of {self._table.most_columns} columns"
                     )
                 self.spool.batches.append(len(batch[0][1]))
                 writer.progress("reading", done, total)

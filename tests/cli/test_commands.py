@@ -1,0 +1,183 @@
+import json
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+from easyloader import H5Dataset, bench_h5, inspect_h5
+from tests.support import ROOT, real_files, run_python, write_h5
+
+COMMAND = [sys.executable, "-m", "easyloader"]
+
+
+def run(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, **options
+    )
+
+
+@pytest.fixture
+def table(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,y\n" + "1,2.5,x\n" * 50_000)
+    return tmp_path / "a.csv"
+
+
+def test_convert_ends_with_the_line_that_loads_its_result(table, path):
+    done = run("convert", table, path, "--stack", "x=a, b", "--dtype", "x=float32")
+    scope = {}
+    exec(done.stdout.splitlines()[-1], scope)
+    assert next(iter(scope["loader"]))[0].tolist() == [[1, 2.5]] * 256
+    assert json.loads(run("convert", table, path, "--force", "--json").stdout)["rows"] == 50_000
+
+
+def test_a_terminal_gets_a_progress_bar(table, path):
+    reader, terminal = pty.openpty()
+    subprocess.run(
+        [*COMMAND, "convert", table, path],
+        stderr=terminal,
+        check=True,
+        cwd=ROOT,
+        env=os.environ | {"TERM": "xterm"},
+    )
+    assert b"writing" in os.read(reader, 1 << 16)
+    os.close(reader)
+    os.close(terminal)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["convert", "absent.csv", "b.h5"], "absent.csv"), (["convert", "setup.py", "b.h5"], ".parquet"),
+     (["convert", "a", "b", "--stack", "x"], "NAME=COL"), (["inspect", "setup.py"], "HDF5"),
+     (["inspect"], "Missing argument"), (["bench", "a.h5", "--grain-sizes", "1,big"], "'big'"), (["nope"], "nope")],
+)  # fmt: skip
+def test_an_error_is_one_line_on_stderr(arguments, cause):
+    done = run(*arguments)
+    assert (bool(done.returncode), done.stdout, len(done.stderr.splitlines())) == (True, "", 1)
+    assert cause in done.stderr
+
+
+def test_a_missing_extra_is_named_with_its_install_command(table, path):
+    code = f"import sys; sys.modules['pyarrow'] = None; sys.argv[1:] = ['convert', '{table}', '{path}']; import easyloader.__main__"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+    assert "pip install pyarrow" in done.stderr
+
+
+@pytest.mark.parametrize("source", ["table", "hdf5"])
+def test_the_old_target_outlives_a_refusal_and_a_full_disk(table, path, source):
+    source = (
+        table if source == "table" else write_h5(table.with_suffix(".hdf5"), x=np.arange(99_999))
+    )
+    path.write_text("old")
+    before = set(path.parent.iterdir())
+    assert "--force" in run("convert", source, path).stderr
+    assert "source itself" in run("convert", source, source, "--force").stderr
+    done = run(
+        "convert",
+        source,
+        path,
+        "--force",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99_999,) * 2),
+    )
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert (path.read_text(), set(path.parent.iterdir())) == ("old", before)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_conversion_that_is_killed_leaves_no_target(tmp_path, path, how):
+    (tmp_path / "big.jsonl").write_text('{"a": 1}\n{"a": "b"}\n' * 500_000)
+    with subprocess.Popen([*COMMAND, "convert", tmp_path / "big.jsonl", path], cwd=ROOT) as process:
+        while len(list(tmp_path.iterdir())) < 2:
+            time.sleep(0.01)
+        time.sleep(0.3)
+        process.send_signal(how)
+    assert process.returncode
+    assert not path.exists()
+    assert len(list(tmp_path.iterdir())) == 1 + (how == signal.SIGKILL)
+
+
+@pytest.fixture
+def layouts(path):
+    with h5py.File(path, "w") as file:
+        file["y"] = np.arange(4000) // 400
+        file.create_dataset("x", data=np.ones((4000, 8), "f4"), chunks=(100, 2), compression="gzip")
+        file["[red]\x1b[2J"] = np.array(["a"] * 4000, h5py.string_dtype())
+    return path
+
+
+def test_inspect_says_how_each_key_is_read(layouts):
+    report = json.loads(run("inspect", layouts, "--json").stdout)
+    assert report == inspect_h5(layouts)
+    text, x, y = report["keys"]
+    assert (x["shape"], x["dtype"], x["chunks"], x["compression"], x["nbytes"]) == (
+        [4000, 8],
+        "float32",
+        [100, 2],
+        "gzip",
+        128_000,
+    )
+    assert x["auto_grain"] == H5Dataset(layouts, "x", grain_size="auto").grain_size == 100
+    assert "easyloader convert" in x["advice"][0]
+    assert (y["direct"], y["advice"], text["direct"]) == (True, [], False)
+    shown = run("inspect", layouts).stdout
+    assert r"[red]\x1b[2J: not direct: it holds variable-length" in shown
+    assert "\x1b" not in shown
+
+
+def test_inspect_summarises_records_without_torch(path):
+    with h5py.File(path, "w") as file:
+        for number in range(500):
+            file[f"r{number}/x"] = np.arange(3)
+    (key,) = inspect_h5(path)["keys"]
+    assert (key["key"], key["shape"]) == ("*/x", [500, 3])
+    code = "import sys, easyloader.cli; easyloader.inspect_h5(sys.argv[1]); print({'torch', 'pandas'} & set(sys.modules))"
+    assert run_python(code, path) == "set()"
+
+
+@pytest.mark.parametrize("path", real_files("hdf5"))
+def test_inspect_reads_real_files(path):
+    assert json.loads(json.dumps(inspect_h5(path)))["keys"]
+
+
+def test_bench_sweeps_plots_and_never_recommends_poor_mixing(layouts, tmp_path):
+    options = [
+        "--key",
+        "x",
+        "--label",
+        "y",
+        "--batch-size",
+        50,
+        "--grain-sizes",
+        "1,400,auto",
+        "--seconds",
+        1,
+    ]
+    result = json.loads(
+        run("bench", layouts, *options, "--plot", tmp_path / "a.png", "--cold", "--json").stdout
+    )
+    mixing = {one["grain_size"]: one["mixing"] for one in result["results"]}
+    assert mixing[400] == 0
+    assert min(mixing[1], mixing["auto"]) > 0.97
+    assert result["recommended"] in (1, "auto")
+    assert all(one["rows_per_s"] > 0 for one in result["results"])
+    assert result["cold"] or "cannot be dropped" in result["notes"][0]
+    with Image.open(tmp_path / "a.png") as image:
+        assert image.width > 500
+    assert "recommended: grain_size=" in run("bench", layouts, "--seconds", 0.5).stdout
+
+
+def test_bench_takes_records_and_says_when_it_cannot_be_cold(path, monkeypatch):
+    with h5py.File(path, "w") as file:
+        for number in range(20):
+            file[f"set/r{number}/x"] = np.arange(number)
+    monkeypatch.delattr(os, "posix_fadvise", raising=False)
+    result = bench_h5(path, "set/*/x", grain_sizes=[1], cold=True, seconds=0.2)
+    assert (result["rows"], result["cold"]) == (20, False)
+    assert "cannot be dropped" in result["notes"][0]

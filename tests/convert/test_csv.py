@@ -1,0 +1,168 @@
+import gzip
+
+import pandas as pd
+import pytest
+
+from easyloader.convert import csv_files
+from tests.support import real_files
+
+DAY = 86_400 * 10**9
+CLEAN = "name,size,price\nä b,1,2.5\nc,2,1000.25\nd,3,-0.5\n"
+TABLE = {"name": ["ä b", "c", "d"], "size": [1, 2, 3], "price": [2.5, 1000.25, -0.5]}
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(csv_files, "LONGEST_ROW", 4096)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        *[CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", ", ")],
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1000", "1.000"),
+        CLEAN.replace("2.5", '"2,5"').replace("1000.25", '"1000,25"').replace("-0.5", '"-0,5"'),
+        CLEAN.replace("1000.25", '"1,000.25"').replace("-", "\u2212").replace(",2,", ",+2,"),
+        CLEAN.replace("\n", "\n\n  \n,,\n"),
+        CLEAN.replace("\n", ",\n"),
+        "Prices, as of May\n\n" + CLEAN,
+        "Prices,,\n,,\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("name,size", '" name ","size"'),
+    ],
+)
+def test_as_spreadsheets_save_it(convert, text):
+    assert convert(text) == TABLE
+    assert convert.types == {"name": "str", "size": "int64", "price": "float64"}
+
+
+def test_options_settle_what_cannot_be_told(convert):
+    assert convert(gzip.compress(CLEAN.encode("utf-16")), "a.CSV.gz", encoding="utf-16") == TABLE
+    assert convert("a,b,c\n" + CLEAN.replace(",", ":"), skip_rows=1, delimiter=":") == TABLE
+    assert convert("1,a\n2,b", no_header=True) == {"column_0": [1, 2], "column_1": ["a", "b"]}
+    assert convert('x,y\n"1,234",a', decimal=",")["x"] == [1.234]
+    assert convert('x,y\n"1,234",a', decimal=".")["x"] == [1234]
+    assert convert("x;y\n1.234;1,5") == {"x": [1234], "y": [1.5]}
+    assert convert("x\n01/02/1970", dtype={"x": "%d/%m/%Y"})["x"] == [31 * DAY]
+    assert convert("x,y,z\n007,1,9007199254740993\n1,NA,.5", dtype={"x": "int8", "y": str, "z": "f8"}) == {
+        "x": [7, 1], "y": ["1", "NA"], "z": [2**53, 0.5],
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected", "dtype"),
+    [
+        (["1", "", "NA", "n/a", "NaN", "null"], [1] + [None] * 5, "float64"),
+        (["NA", "b", ""], ["NA", "b", ""], "str"),
+        (["007", "12"], ["007", "12"], "str"),
+        (["0x1F", "12"], ["0x1F", "12"], "str"),
+        (["0", "-0.5", "1e300", "-inf"], [0, -0.5, 1e300, -float("inf")], "float64"),
+        ([str(2**63 - 1), "-1"], [2**63 - 1, -1], "int64"),
+        ([str(2**64 - 1), "1"], [2**64 - 1, 1], "uint64"),
+        (["TRUE", "false"], [True, False], "bool"),
+        (["1", "two", "three"], ["1", "two", "three"], "str"),
+        (['"a\n""b"""', "x" * 500, *"abcdef"], ['a\n"b"', "x" * 500, *"abcdef"], "str"),
+        (["1970-01-02", "1970-01-02T01:00+01:00", "1970-01-02 00:00:00"], [DAY] * 3, "int64"),
+        (["1970/01/02"], [DAY], "int64"),
+        (["02.01.1970"], [DAY], "int64"),
+        (["2 Jan 1970"], [DAY], "int64"),
+        (["1/2/1970", "1/14/1970"], [DAY, 13 * DAY], "int64"),
+        (["2/1/1970 12:00 AM", "14/1/1970 12:00 AM"], [DAY, 13 * DAY], "int64"),
+        (["1.2.10", "1.2.11"], ["1.2.10", "1.2.11"], "str"),
+    ],
+)
+def test_what_a_column_becomes(convert, cells, expected, dtype):
+    assert convert("id,x\n" + "".join(f"r,{cell}\n" for cell in cells))["x"] == expected
+    assert convert.types["x"] == dtype
+
+
+@pytest.mark.parametrize(("last", "expected"), [("2.5", 2.5), ("", None)])
+def test_the_last_row_widens_its_column(convert, small_blocks, last, expected):
+    rows = "".join(f"r,{number}\n" for number in range(5000))
+    assert convert(f"id,x\n{rows}r,{last}\n")["x"] == [*range(5000), expected]
+
+
+def test_numbers_that_turn_out_to_be_text_keep_their_spelling(convert, small_blocks):
+    cells = [""] * 2000 + ["1.50", "NA"] * 2000 + ["word"] * 500
+    assert convert("id,x\n" + "".join(f"r,{cell}\n" for cell in cells))["x"] == cells
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('a,x\n"q\nq",1\n\nr,2\nr,about 5\n', r"column 'x'.*line 6 has 'about 5'.*--dtype x=str"),
+        ("a,x\n" + "r,?\n" * 250 + "r,1\n" * 4750, r"line 2 has '\?'"),
+        (f"a,x\nr,{2**53 + 1}\n" + "r,1\n" * 3000 + "r,\n", "9007199254740993.*x=str"),
+        (f"a,x\nr,{2**53 + 1}\nr,0.5\n", "9007199254740993.*x=str"),
+        ("a,x\nr,1e999\n", "1e999"),
+        ("a,x\nr,01/02/2020\n", "line 2.*day and month.*%d/%m/%Y"),
+        ("a,x\nr,2020-01-01\nr,\n", "'x' holds times, but line 3"),
+        ("a,x\nr,2020-01-01\nr,2020-02-31\n", "line 3 has '2020-02-31'"),
+        ('a,x\nr,"1,234"\n', "--decimal"),
+        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "--no-header"),
+        ("x\n1,5\n2,5\n", "--delimiter"),
+        ("a,b\n1,2\n3,4\n5\n", "line 4 .* 1 cells"),
+        ('a,b\n1,x\n2,"y\n3,z\n', "line 3 has a quote"),
+        ("a,b\n1," + "x" * 20_000, "limit"),
+        ("a\né\n".encode("cp1252"), "--encoding"),
+        (b"a\n" + b"b\n" * 99_999 + b"\xe9\n", "--encoding"),
+        ("a\né\n".encode("utf-16"), "--encoding"),
+        ("", "no rows"),
+    ],
+    ids=lambda value: repr(value[:25]),
+)
+def test_nothing_is_misread_silently(convert, small_blocks, tmp_path, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        convert(text)
+    assert [path.name for path in tmp_path.iterdir()] == ["source.csv"]
+
+
+def test_awkward_names_lose_and_merge_nothing(convert):
+    assert convert(",a/b,a_b,c,c,c_2,.\n1,2,3,4,5,6,7") == {
+        "column_0": [1], "a_b_2": [2], "a_b": [3], "c": [4], "c_3": [5], "c_2": [6], "_": [7],
+    }  # fmt: skip
+    assert len(convert.result["notes"]) == 3
+    assert convert("place,2019,2020\nx,1,2") == {"place": ["x"], "2019": [1], "2020": [2]}
+
+
+def test_stack_and_compression_give_a_file_that_the_printed_line_loads(convert):
+    columns = convert(
+        CLEAN, stack={"x": ["size", "price"]}, dtype={"x": "float32"}, compression="zstd"
+    )
+    assert columns == {"name": TABLE["name"], "x": [[1, 2.5], [2, 1000.25], [3, -0.5]]}
+    scope = {}
+    exec(convert.result["load"], scope)
+    assert scope["loader"].dataset[0][0].dtype == "float32"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"stack": {"x": ["nope"]}}, "'nope'.*'price'"), ({"stack": {"x": ["name"]}}, "needs numbers"),
+     ({"stack": {"size": ["price"]}}, "leaves out"), ({"dtype": {"nope": "str"}}, "'nope'"),
+     ({"dtype": {"price": "int8"}}, "2.5"), ({"dtype": {"name": "int8"}}, "line 2"), ({"dtype": {"size": "O"}}, "must be"),
+     ({"size": "8x8"}, "does not apply"), ({"compression": "zip"}, "'gzip'"), ({"encoding": "rot13"}, "rot13")],
+)  # fmt: skip
+def test_bad_options_are_named(convert, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        convert(CLEAN, **options)
+
+
+@pytest.mark.parametrize("path", real_files("tables"))
+def test_real_tables_match_pandas(convert, path):
+    frame = (
+        pd.read_json(path, precise_float=True)
+        if path.suffix == ".json"
+        else pd.read_csv(path, float_precision="round_trip")
+    )
+    columns = convert(path)
+    assert set(columns) == set(frame)
+    for name, series in frame.items():
+        if name == "date":
+            series = pd.to_datetime(series).dt.as_unit("ns").astype("int64")
+        gap = {".csv": "NA", ".json": ""}[path.suffix] if convert.types[name] == "str" else None
+        assert columns[name] == [gap if pd.isna(value) else value for value in series]

@@ -1,0 +1,80 @@
+import h5py
+import hdf5plugin  # noqa: F401  The oracle needs its filters.
+import numpy as np
+import pytest
+
+from easyloader import H5Dataset, convert_to_h5
+from tests.support import assert_same, real_files, write_h5
+
+
+@pytest.fixture
+def repacked(tmp_path):
+    def run(path, **options):
+        convert_to_h5(path, tmp_path / "out.h5", **options)
+        return h5py.File(tmp_path / "out.h5")
+
+    return run
+
+
+@pytest.mark.parametrize(("compression", "chunks"), [(None, None), ("gzip", (327, 50))])
+def test_tiles_become_whole_rows_with_attributes_and_links(path, repacked, compression, chunks):
+    values = np.arange(50_000).reshape(1000, 50)
+    write_h5(path, {"chunks": (1000, 1), "compression": "lzf"}, x=values)
+    with h5py.File(path, "a") as file:
+        file.attrs["title"], file["x"].attrs["unit"], file["deep/count"] = (
+            "é",
+            np.float32([1, 2]),
+            7,
+        )
+        file["deep/loop"], file["soft"] = file["deep"], h5py.SoftLink("/x")
+        file["scale"] = np.arange(1000)
+        file["scale"].make_scale("rows")
+        file["x"].dims[0].attach_scale(file["scale"])
+    with repacked(path, compression=compression) as file:
+        assert_same(file["soft"][:], values)
+        assert_same(file["x"].attrs["unit"], np.float32([1, 2]))
+        assert (file["x"].chunks, file["x"].compression) == (chunks, compression)
+        assert (file.attrs["title"], file["deep/loop/count"][()]) == ("é", 7)
+        assert file["x"].dims[0][0].name == "/scale"
+
+
+@pytest.fixture
+def records(path):
+    with h5py.File(path, "w") as file:
+        file["version"] = 2
+        for number in (10, 2, 1):
+            record = file.create_group(f"r{number}")
+            record["label"], record["signal"], record["in/image"] = (
+                f"é{number}",
+                np.arange(number),
+                np.ones((number, 2)),
+            )
+            record.attrs["age"], record["signal"].attrs["unit"] = number, "mV"
+    return path
+
+
+def test_records_fold_into_columns(records, repacked):
+    with repacked(records) as file:
+        assert set(file) == {"version", "label", "signal", "in", "ids", "attrs"}
+        assert (file["attrs/age"][:].tolist(), file["signal"].attrs["unit"]) == ([1, 2, 10], "mV")
+        folded = H5Dataset(file, ["label", "signal", "in/image/*"], "ids")
+        original = H5Dataset(records, ["*/label", "*/signal", "*/in/image"])
+        assert_same([folded[:], folded.ids], [original[:], original.ids])
+
+
+def test_groups_that_differ_and_splits_are_left_as_they_are(records, repacked):
+    with h5py.File(records, "a") as file:
+        file["r2/extra"] = file["sets/fold1/x"] = file["sets/fold2/x"] = 1
+    with repacked(records) as file:
+        assert (file["r2/extra"][()], list(file["sets"])) == (1, ["fold1", "fold2"])
+
+
+@pytest.mark.parametrize("path", real_files("hdf5"))
+def test_real_files_keep_every_value(path, repacked):
+    def compare(key, node):
+        assert set(after[key].attrs) == set(node.attrs)
+        if isinstance(node, h5py.Dataset) and "quad" not in key and not node.dtype.hasobject:
+            assert_same(after[key][...], node[...])
+
+    with h5py.File(path) as before, repacked(path) as after:
+        before.visititems(compare)

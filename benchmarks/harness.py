@@ -62,9 +62,12 @@ def case(function: Case) -> Case:
 
 
 def repeated(run: Callable[[], float]) -> Trial:
-    """A trial that repeats a quick run, so that the clock's and the machine's noise averages out."""
+    """A trial in which a run that is short first warms up, then repeats to average out noise."""
 
     def trial() -> float:
+        began, first = time.perf_counter(), run()
+        if time.perf_counter() - began >= LONGEST:
+            return first
         began, rates = time.perf_counter(), [run()]
         while time.perf_counter() - began < SHORTEST:
             rates.append(run())

@@ -4,8 +4,8 @@ import sys
 import time
 
 import h5py
-import numpy as np
 import pandas as pd
+
 from easyloader import loader as old
 
 kind, path = sys.argv[1:3]

@@ -1,6 +1,6 @@
 """Fields nest as tuples and dicts; anything else is a leaf."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from typing import Any, TypeAlias
 
@@ -27,18 +27,15 @@ def leaves(tree: Tree) -> Iterator[Any]:
         yield tree
 
 
-def unflatten(tree: Tree, values: list[Any]) -> Tree:
-    """Give values, listed as ``leaves`` lists them, the structure of a tree."""
-    remaining = iter(values)
-    return map_tree(lambda _: next(remaining), tree)
+def zip_tree(tree: Tree, sequences: Iterator[Iterable[Any]], lists: bool = False) -> Iterator[Any]:
+    """Trees like this one, whose leaves come from one sequence each, in the order of ``leaves``.
 
-
-def zip_tree(tree: Tree, *, lists: bool = False) -> Iterator[Any]:
-    """From a tree of iterators, an iterator of trees; with ``lists``, tuples become lists."""
+    With ``lists``, they have lists for tuples.
+    """
     if type(tree) is tuple:
-        zipped = zip(*[zip_tree(node, lists=lists) for node in tree], strict=False)
+        zipped = zip(*[zip_tree(node, sequences, lists) for node in tree])  # noqa: B905
         return map(list, zipped) if lists else zipped
     if type(tree) is dict:
-        values = zip(*[zip_tree(node, lists=lists) for node in tree.values()], strict=False)
+        values = zip(*[zip_tree(node, sequences, lists) for node in tree.values()])  # noqa: B905
         return map(dict, map(zip, repeat(tuple(tree)), values))
-    return iter(tree)
+    return iter(next(sequences))

@@ -11,8 +11,8 @@ import numpy as np
 
 from easyloader.columns.base import Array, Column, Form, Pace, Selector
 from easyloader.columns.gather import gather
-from easyloader.threads import Task, run_all
 from easyloader.order.grid import Grid, Ints, equal_runs, expand
+from easyloader.threads import Task, run_all
 
 _BOOKKEEPING_BYTES = 24
 _PARALLEL_BYTES = 1 << 19

@@ -155,9 +155,9 @@ class EasyDataset(Dataset[Any]):
             if positions.ndim == 0:
                 return EasyDataset.__getitem__(self, int(positions))
             rows, shape = table.order.at(positions.ravel()), positions.shape
-        blocks = table.take(rows)
         if table.process is not None:
-            return table.processed(table.samples(blocks))
+            return table.processed(table.samples(table.take(rows)))
+        blocks = map_tree(lambda column: column.take(rows), table.fields)
         if len(shape) == 1:
             return blocks
         return map_tree(lambda block: block.reshape(*shape, *block.shape[1:]), blocks)

@@ -11,7 +11,7 @@ from easyloader.columns.base import Block, Column
 from easyloader.columns.budget import Budget
 from easyloader.order.grid import Grid, Ints
 from easyloader.order.orders import Order
-from easyloader.tree import Tree, map_tree, zip_tree
+from easyloader.tree import Tree, leaves, zip_tree
 
 
 class Closable(Protocol):
@@ -69,11 +69,12 @@ class Table:
         """The same rows, to be read by position through the dataset itself."""
         return replace(self, fields=None, process=None, frozen=(*self.frozen, self.order))
 
-    def take(self, rows: Ints) -> Tree:
-        return map_tree(lambda column: column.take(rows), self.fields)
+    def take(self, rows: Ints) -> list[Block]:
+        """A block from each field, in the order of ``leaves``."""
+        return [column.take(rows) for column in leaves(self.fields)]
 
-    def samples(self, blocks: Tree) -> list[Any]:
-        return list(zip_tree(map_tree(_items, blocks)))
+    def samples(self, blocks: list[Block]) -> list[Any]:
+        return list(zip_tree(self.fields, map(_items, blocks)))
 
     def processed(self, samples: list[Any]) -> list[Any]:
         return samples if self.process is None else list(map(self.process, samples))

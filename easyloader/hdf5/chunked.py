@@ -12,7 +12,6 @@ import numpy as np
 from easyloader.columns.base import Array
 from easyloader.columns.cached import Reader
 from easyloader.columns.gather import as_bytes
-from easyloader.threads import Task, usable_cores
 from easyloader.errors import DataFileError
 from easyloader.hdf5.codecs import ChunkError, Decoder, Filter, decoder
 from easyloader.hdf5.files import DataFile
@@ -20,8 +19,11 @@ from easyloader.hdf5.hints import will_need
 from easyloader.hdf5.index import INDIRECT, ChunkIndex
 from easyloader.hdf5.sliced import Stored, describe
 from easyloader.order.grid import Ints, equal_runs
+from easyloader.threads import Task, usable_cores
 
 _SCRATCH_BYTES = 64 << 20
+#: A smaller chunk decodes in less time than it takes to hand the GIL over.
+_THREADED_BYTES = 10 << 10
 _TASKS_PER_THREAD = 4
 #: Work can be given up only between tasks.
 _TASK_BYTES = 16 << 20
@@ -61,7 +63,8 @@ class ChunkReader(Reader):
 
     @property
     def threads(self) -> int:  # type: ignore[override]
-        return max(1, min(usable_cores(), _SCRATCH_BYTES // self._index.raw_size))
+        size = self._index.raw_size
+        return max(1, min(usable_cores(), _SCRATCH_BYTES // size)) if size >= _THREADED_BYTES else 1
 
     def tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> list[Task]:
         # A run may reach into the next band where blocks are parts of bands.

@@ -15,7 +15,6 @@ from easyloader.columns.cached import Cached, Reader, measured_row_bytes
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.converted import common_shape, ragged
 from easyloader.columns.gather import as_bytes
-from easyloader.threads import Task
 from easyloader.errors import DataFileError, listing
 from easyloader.hdf5.files import DataFile, Handle
 from easyloader.hdf5.index import INDIRECT
@@ -24,6 +23,7 @@ from easyloader.hdf5.mapped import read_into
 from easyloader.hdf5.paths import natural_order
 from easyloader.hdf5.sliced import mend_byte_order, require_filters
 from easyloader.order.grid import Ints
+from easyloader.threads import Task
 
 _SAMPLED = 32
 

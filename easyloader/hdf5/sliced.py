@@ -13,11 +13,11 @@ import numpy as np
 from easyloader.columns.base import Array
 from easyloader.columns.cached import Reader, measured_row_bytes
 from easyloader.columns.converted import each_item
-from easyloader.threads import Task
 from easyloader.errors import DataFileError
 from easyloader.hdf5.files import DataFile, Stamp
 from easyloader.hdf5.layout import filters_of
 from easyloader.order.grid import Ints
+from easyloader.threads import Task
 
 #: Reading this much costs about as much as asking h5py for anything at all.
 _BAND_BYTES = 1 << 15

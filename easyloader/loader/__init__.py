@@ -2,7 +2,7 @@
 
 from easyloader.loader.backends import ArrayDataLoader, DFDataLoader, H5DataLoader
 from easyloader.loader.base import EasyDataLoader
-from easyloader.loader.collation import Padded
+from easyloader.loader.cutting import Padded
 
 DataLoader = EasyDataLoader
 

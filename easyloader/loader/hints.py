@@ -3,8 +3,8 @@
 import resource
 from collections.abc import Sequence
 
-from easyloader.columns.base import Column
 from easyloader.ahead import Ahead
+from easyloader.columns.base import Column
 from easyloader.order.orders import Order
 
 _STRETCH_BYTES = 1 << 25

@@ -8,20 +8,23 @@ from typing import Any
 
 import torch
 
+from easyloader.ahead import Ahead
 from easyloader.columns.base import Block, Kind, Pace
 from easyloader.columns.gather import aligned_empty
 from easyloader.dataset.table import Table
 from easyloader.dataset.tensors import TensorColumn
-from easyloader.ahead import Ahead
-from easyloader.loader.collation import Collation, as_tensor
+from easyloader.loader.collation import Collation
+from easyloader.loader.cutting import as_tensor, cut_ids
 from easyloader.loader.delivery import Delivery
 from easyloader.loader.hints import Hints
 from easyloader.loader.schedules import END, Planned, Schedule
 from easyloader.order.grid import Ints
-from easyloader.tree import leaves, unflatten
+from easyloader.tree import leaves
 
 #: Batches are views of a piece this size: it stays in cache, and keeping a batch keeps little else.
-_PIECE_BYTES, _PIECE_BATCHES = 1 << 20, 512
+_PIECE_BYTES, _PIECE_BATCHES = 3 << 19, 512
+#: With many fields, enough of each to spread the cost of a take.
+_PIECE_BYTES_A_FIELD = 1 << 16
 #: Enough chunks to keep every core decoding.
 _DECODED_SLAB_BYTES = 1 << 24
 #: The first slab is one batch, so that it comes at once.
@@ -59,13 +62,16 @@ class Slabs:
         self._columns = [*leaves(table.fields), *[table.ids] * collation.return_ids]
         self._field_count = len(self._columns) - collation.return_ids
         self._paces = [column.pace for column in self._columns]
-        self._row_bytes = sum(column.row_bytes for column in self._columns)
         #: The columns that threads read; the loop itself gathers the others, on every core.
         self._ahead = [at for at in range(len(self._columns)) if self._reads_ahead(at)]
-        self._piece = 1
+        self._cutter = collation.cutter(table)
+        #: The rows in a batch, or 0 if the sampler decides; and the batches in a piece.
+        self._batch_size, self._piece = 0, 1
         if isinstance(schedule, Planned):
-            fitting = _PIECE_BYTES // (self._row_bytes * schedule.batch_size)
-            self._piece = max(1, min(fitting, _PIECE_BATCHES))
+            self._batch_size = schedule.batch_size
+            batch_bytes = sum(column.row_bytes for column in self._columns) * schedule.batch_size
+            piece_bytes = max(_PIECE_BYTES, _PIECE_BYTES_A_FIELD * self._field_count)
+            self._piece = max(1, min(piece_bytes // batch_bytes, _PIECE_BATCHES))
 
     def _reads_ahead(self, at: int) -> bool:
         column, pace = self._columns[at], self._paces[at]
@@ -85,14 +91,32 @@ class Slabs:
             if isinstance(schedule, Planned) and self._ahead:
                 largest, depth = self._sizes(schedule, stack)
             jobs = self._slab_rows(first, largest, self._hints(stack))
-            if self._ahead and depth and (schedule.count is None or first + 1 < schedule.count):
+            if not self._ahead:
+                for rows in jobs:
+                    yield self._cut(rows, {}, delivered=False)
+                return
+            if depth and (schedule.count is None or first + 1 < schedule.count):
                 threads = 1 if Pace.DECODE in self._paces else max(self._threads, 1)
                 slabs = self._start(stack, threads).map(self._read, jobs, depth)
             else:
                 slabs = ((rows, self._read(rows)) for rows in jobs)
             for rows, slab in slabs:
-                yield from self._cut(rows, *slab)
+                yield from self._in_pieces(rows, *slab)
                 del slab  # Its memory is the next slab's.
+
+    def _in_pieces(
+        self, rows: Ints, read: dict[int, Block], copied: Any
+    ) -> Iterator[Iterator[Any]]:
+        if self._delivery is not None:
+            self._delivery.receive(list(read.values()), copied)
+        step = self._piece * self._batch_size
+        if not step or len(rows) <= step:
+            sent = (at in read and self._is_numeric_field(at) for at in range(self._field_count))
+            yield self._cut(rows, read, delivered=self._delivery is None or all(sent))
+            return
+        for start in range(0, len(rows), step):
+            piece = {at: _copy(block[start : start + step]) for at, block in read.items()}
+            yield self._cut(rows[start : start + step], piece, delivered=False)
 
     def _start(self, stack: ExitStack, threads: int) -> Ahead:
         ahead = stack.enter_context(closing(Ahead(threads, self._timeout)))
@@ -158,32 +182,17 @@ class Slabs:
     def _is_numeric_field(self, at: int) -> bool:
         return at < self._field_count and self._columns[at].form.kind is Kind.NUMBERS
 
-    def _cut(self, rows: Ints, read: dict[int, Block], copied: Any) -> Iterator[Iterator[Any]]:
-        schedule, collation, delivery = self._schedule, self._collation, self._delivery
-        size = schedule.batch_size if isinstance(schedule, Planned) else max(len(rows), 1)
-        step = self._piece * size
-        whole = len(rows) <= step
-        if delivery is not None:
-            delivery.receive(list(read.values()), copied)
-            if whole and all(
-                at in read and self._is_numeric_field(at) for at in range(self._field_count)
-            ):
-                delivery = None
-        for start in range(0, max(len(rows), 1), step):
-            place = slice(start, start + step)
-            blocks = [
-                column.take(rows[place])
-                if at not in read
-                else read[at]
-                if whole
-                else _copy(read[at][place])
-                for at, column in enumerate(self._columns)
-            ]
-            batches = collation.cut(self._table, unflatten(self._table.fields, blocks), size)
-            if delivery is not None:
-                batches = map(delivery, batches)
-            yield (
-                zip(batches, collation.cut_ids(blocks[-1], size), strict=True)
-                if collation.return_ids
-                else batches
+    def _cut(self, rows: Ints, read: dict[int, Block], delivered: bool) -> Iterator[Any]:
+        """The batches of a slab that is no larger than a piece."""
+        size = self._batch_size or max(len(rows), 1)
+        blocks = [
+            read[at] if at in read else one.take(rows) for at, one in enumerate(self._columns)
+        ]
+        batches = self._cutter(blocks, size)
+        if self._delivery is not None and not delivered:
+            batches = map(self._delivery, batches)
+        if self._collation.return_ids:
+            return zip(
+                batches, cut_ids(blocks[-1], size, self._collation.output == "numpy"), strict=True
             )
+        return batches

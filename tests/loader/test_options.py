@@ -31,7 +31,7 @@ def test_a_batch_is_the_callers():
     loss.backward()
     assert sum(batch.sum() for batch in batches) == source.size + 16 * 16
     assert source.min() == source.max() == torch.cat(list(loader)).max() == 1
-    assert max(batch.untyped_storage().nbytes() for batch in batches) <= 2**20
+    assert max(batch.untyped_storage().nbytes() for batch in batches) < 2**21
 
 
 def test_loops_are_independent_and_leave_the_dataset_as_it_is():

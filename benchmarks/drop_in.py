@@ -28,7 +28,7 @@ def _tensors() -> TensorDataset:
 
 
 def _swap(
-    key: str, workload: str, target: float, make: Callable[[Any, TensorDataset], Any]
+    key: str, workload: str, target: float | None, make: Callable[[Any, TensorDataset], Any]
 ) -> Result:
     tensors = _tensors()
     loaders = {name: make(loader_class, tensors) for name, loader_class in CLASSES.items()}
@@ -90,11 +90,10 @@ class Foreign(TensorDataset):
 
 @case
 def d5() -> Result:
-    # Both run torch's own iterator, so the bound allows for the noise between two equal runs.
     result = _swap(
         "D5",
-        "a dataset with its own __getitem__",
-        0.97,
+        "a dataset with its own __getitem__: both run torch's own iterator",
+        None,
         lambda loader, tensors: loader(Foreign(*tensors[:100_000]), BATCH, True),
     )
     assert type(iter(easyloader.DataLoader(Foreign(torch.ones(1))))) is type(iter(DataLoader([1])))

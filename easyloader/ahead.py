@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from easyloader.threads import give_up_when
+from easyloader.threads import give_up_when, unfinished
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -41,9 +41,12 @@ class Ahead:
         if pool is None or self._pid != os.getpid():
             return None
         try:
-            return pool.submit(function, *arguments)
+            future = pool.submit(function, *arguments)
         except RuntimeError:  # Closed meanwhile, or the main thread has ended.
             return None
+        unfinished.add(future)
+        future.add_done_callback(unfinished.discard)
+        return future
 
     def _collect(
         self, function: Callable[[Job], Result], job: Job, future: Future[Result] | None

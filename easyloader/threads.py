@@ -11,6 +11,8 @@ Task: TypeAlias = Callable[[], None]
 
 _MOST_THREADS = 16
 _this_thread = threading.local()
+#: Work that background threads have yet to finish, and for which they need the cores.
+unfinished: set[object] = set()
 
 
 def usable_cores() -> int:

@@ -16,7 +16,7 @@ DEFAULT_BUDGET = 512 << 20
 #: Shares of the budget. A loop that would thrash the blocks does better with wide slabs instead.
 _BLOCKS, _AHEAD = 3 / 4, 1 / 4
 _BLOCKS_WHEN_WIDE, _AHEAD_WHEN_WIDE = 1 / 8, 3 / 4
-_SMALL = 1 / 16
+_SMALL, _MOST_ROWS = 1 / 16, 2 / 3
 #: Read-ahead where the blocks may take the whole budget.
 _AHEAD_WHEN_ALL_FITS = 32 << 20
 #: Runs of this size read from a disk about as fast as a whole file does.
@@ -136,8 +136,10 @@ class Budget:
         return False
 
     @contextmanager
-    def lease(self, wide: bool) -> Iterator[int]:
-        """The bytes that one loop may read ahead, out of what other loops have left."""
+    def lease(self, rows: int, wide: bool) -> Iterator[int]:
+        """The bytes that a loop over this many rows may read ahead, of what others have left."""
+        for cache in self._caches:
+            cache.all_wanted = rows > _MOST_ROWS * self._length
         share = self.total * (_AHEAD_WHEN_WIDE if wide else _AHEAD)
         if self._all_fits and self._caches:
             share = min(share, _AHEAD_WHEN_ALL_FITS)

@@ -17,6 +17,7 @@ from easyloader.threads import Task, run_all
 _BOOKKEEPING_BYTES = 24
 _PARALLEL_BYTES = 1 << 19
 _COPY_BYTES = 1 << 22
+_RUN_BYTES = 1 << 17
 #: A window mixes well from about this many blocks; cutting a band finer costs a decode a cut.
 _BLOCKS_WANTED, _BLOCKS_NEEDED, _MOST_CUTS = 64, 4, 8
 _HARMLESS_BYTES = 1 << 24
@@ -120,6 +121,8 @@ class Cached(Column):
         #: The memory that all of it needs, and the memory that it may use.
         self.nbytes = nbytes + _BOOKKEEPING_BYTES * len(self.grid)
         self.room = room
+        #: Whether a loop is going to take most of its rows.
+        self.all_wanted = False
         #: How much heavier than estimated its objects have turned out.
         self._excess = 1.0
         self._reset()
@@ -182,6 +185,12 @@ class Cached(Column):
         missing = np.unique(blocks[~present])
         if self._cuts_bands:
             missing = self._with_neighbours(arena, blocks, missing)
+        elif arena.holds_all and self.all_wanted and not self._volatile:
+            try:
+                self._load(arena, self._in_runs(arena, missing))
+                return arena.gather(rows, blocks)
+            except OSError:  # Damage to a neighbour is not these rows' fault.
+                self.all_wanted = False
         if arena.holds_all or (len(missing) <= arena.slots and not present.any()):
             self._load(arena, missing)
             return arena.gather(rows, blocks)
@@ -200,8 +209,15 @@ class Cached(Column):
             serve(np.flatnonzero(~present & (blocks >= group[0]) & (blocks <= group[-1])))
         return out
 
+    def _in_runs(self, arena: _Arena, missing: Ints) -> Ints:
+        """Add the small blocks around the missing ones, since one read brings them all."""
+        run = max(1, _RUN_BYTES // self.block_bytes)
+        blocks = (np.unique(missing // run)[:, None] * run + np.arange(run)).ravel()
+        blocks = blocks[blocks < len(self.grid)]
+        return blocks[~arena.loaded[blocks]]
+
     def _with_neighbours(self, arena: _Arena, needed: Ints, missing: Ints) -> Ints:
-        """Add blocks that are decoded along with the missing ones, if they are likely to be used."""
+        """Add the blocks that are decoded along with the missing ones, if they may be used."""
         needed = np.unique(needed)
         starts, stops = self._bands.bounds(
             np.unique(self._bands.cells_of(self.grid.bounds(needed)[0]))

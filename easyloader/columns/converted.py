@@ -79,9 +79,7 @@ def decoded(column: Column) -> Column:
 
 
 def _copies(dtype: np.dtype[Any], block: Array) -> Array:
-    return objects(
-        [np.array(item, dtype, order="C") for item in block.ravel().tolist()], block.shape
-    )
+    return objects([item.astype(dtype, "C") for item in block.ravel().tolist()], block.shape)
 
 
 def ragged(column: Column, dtype: np.dtype[Any], item_shape: tuple[int | None, ...]) -> Column:

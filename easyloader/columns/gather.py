@@ -11,6 +11,7 @@ import numpy as np
 
 from easyloader.columns.base import Array
 from easyloader.order.grid import Ints
+from easyloader.threads import unfinished
 
 #: torch allocates on these bounds, and its matrix products round differently off them.
 ALIGNMENT = 64
@@ -82,13 +83,10 @@ def gather_runs(array: Array, starts: Ints, size: int) -> Array:
 
 
 def _torch_with_threads() -> Any:
-    """torch, if it is loaded and its threads are ours to use: they gather on every core."""
+    """torch, if it is loaded and the cores are free: it gathers on all of them."""
     torch = sys.modules.get("torch")
-    if (
-        torch is None
-        or _process.forked
-        or threading.current_thread() is not threading.main_thread()
-    ):
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if torch is None or _process.forked or unfinished or not on_main_thread:
         return None
     return torch if torch.get_num_threads() > 1 else None
 

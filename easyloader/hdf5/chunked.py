@@ -3,8 +3,9 @@
 import itertools
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import h5py
 import numpy as np
@@ -28,6 +29,7 @@ _TASKS_PER_THREAD = 4
 #: Work can be given up only between tasks.
 _TASK_BYTES = 16 << 20
 _HINTED_CHUNKS = 4
+_READ_BYTES, _SLACK_BYTES = 1 << 17, 1 << 12
 
 #: Part of a band to copy: its first row there, the row after its last, and its target.
 Piece = tuple[int, int, int]
@@ -110,22 +112,40 @@ class ChunkReader(Reader):
             assert handle.descriptor is not None
             will_need(handle.descriptor, addresses, addresses + self._index.sizes[chunks])
 
-    def _decode(self, chunks: Ints, buffers: Iterable[Array]) -> None:
-        """Decode each chunk into its buffer. This loop's overhead is the pace of tiny chunks."""
-        index, decoders, handle = self._index, _Decoders(self._filters), self._home.open()
-        descriptor, raw_size, pread = handle.descriptor, index.raw_size, os.pread
-        assert descriptor is not None
-        entries = (
-            column[chunks].tolist() for column in (index.addresses, index.sizes, index.masks)
+    def _stored_bytes(self, descriptor: int, chunks: Ints) -> Iterator[Any]:
+        """Each chunk as it is stored, with one read for those that lie close together."""
+        starts, sizes = self._index.addresses[chunks], self._index.sizes[chunks]
+        stops, largest = starts + sizes, 2 * self._index.raw_size + _SLACK_BYTES
+        gaps = starts[1:] - stops[:-1]
+        apart = (gaps < 0) | (gaps > _SLACK_BYTES) | (np.diff(starts // _READ_BYTES) != 0)
+        apart |= sizes[1:] > largest
+        bounds = [0, *(np.flatnonzero(apart) + 1).tolist(), len(chunks)]
+        start_of, stop_of = starts.tolist(), stops.tolist()
+        for first, end in itertools.pairwise(bounds):
+            base = start_of[first]
+            if stop_of[first] - base > largest:
+                raise ChunkError("it is stored in far more bytes than it declares")
+            data = memoryview(os.pread(descriptor, stop_of[end - 1] - base, base))
+            if len(data) != stop_of[end - 1] - base:
+                raise ChunkError("the file ends within it")
+            for at in range(first, end):
+                yield data[start_of[at] - base : stop_of[at] - base]
+
+    def _decode(self, chunks: Ints, buffers: Iterable[Array]) -> Iterator[None]:
+        """Decode each chunk into its buffer in turn. This loop sets the pace of tiny chunks."""
+        decoders, raw_size, handle = (
+            _Decoders(self._filters),
+            self._index.raw_size,
+            self._home.open(),
         )
-        for chunk, address, size, mask, buffer in zip(
-            chunks.tolist(), *entries, buffers, strict=False
-        ):
+        assert handle.descriptor is not None
+        stored, masks = (
+            self._stored_bytes(handle.descriptor, chunks),
+            self._index.masks[chunks].tolist(),
+        )
+        for chunk, mask, buffer in zip(chunks.tolist(), masks, buffers, strict=False):
             try:
-                if size > 2 * raw_size + 4096:
-                    raise ChunkError("it is stored in far more bytes than it declares")
-                data = pread(descriptor, size, address)
-                if len(data) != size or len(decoders[mask](data, out=buffer)) != raw_size:
+                if len(decoders[mask](next(stored), out=buffer)) != raw_size:
                     raise ChunkError("it is not as long as it declares")
             except (RuntimeError, ValueError, OverflowError, OSError) as error:
                 self._home.check(handle)
@@ -135,32 +155,43 @@ class ChunkReader(Reader):
                     f"the chunk with rows {first} to {last} of key {self._stored.key!r} in "
                     f"{self._home.path} is damaged: {error}"
                 ) from error
+            yield
         self._home.check(handle)
 
     def _decode_in_place(self, places: Ints, out: Array) -> None:
         size = self._index.raw_size
-        self._decode(places[:, 0], (out[start : start + size] for start in places[:, 1].tolist()))
+        for _ in self._decode(places[:, 0], (out[at : at + size] for at in places[:, 1].tolist())):
+            pass
 
     def _scatter(self, jobs: list[tuple[int, list[Piece]]], out: Array) -> None:
         """Copy pieces of chunks to their places among the rows."""
         target = as_bytes(out).reshape(len(out), *self._sizes[1:], self._item_bytes)
         buffer = np.empty(self._index.raw_size, np.uint8)
-        for chunk, pieces in jobs:
-            place = np.unravel_index(chunk, self._index.grid)
-            region = [
-                slice(int(at) * step, min((int(at) + 1) * step, size))
-                for at, step, size in zip(place, self._chunks, self._sizes, strict=True)
-            ]
-            extent = [part.stop - part.start for part in region]
-            if self._index.addresses[chunk] == INDIRECT:
+        whole = buffer.reshape(*self._chunks, self._item_bytes)
+        chunks = np.array([chunk for chunk, _ in jobs])
+        direct = self._index.addresses[chunks] != INDIRECT
+        starts = np.column_stack(np.unravel_index(chunks, self._index.grid)) * self._chunks
+        stops = np.minimum(starts + self._chunks, self._sizes)
+        decoding = self._decode(chunks[direct], itertools.repeat(buffer))
+        for (_, pieces), is_direct, corner, end, extent in zip(
+            jobs,
+            direct.tolist(),
+            starts.tolist(),
+            stops.tolist(),
+            (stops - starts).tolist(),
+            strict=True,
+        ):
+            region = list(map(slice, corner, end))
+            if is_direct:
+                next(decoding)
+                decoded = whole[tuple(map(slice, extent))]
+            else:
                 values = np.ascontiguousarray(self._stored.read(*region))
                 decoded = as_bytes(values).reshape(*extent, self._item_bytes)
-            else:
-                self._decode(np.array([chunk]), itertools.repeat(buffer))
-                decoded = buffer.reshape(*self._chunks, self._item_bytes)[tuple(map(slice, extent))]
             source, destination = _widest(decoded, target[(slice(None), *region[1:])])
             for start, stop, first in pieces:
                 destination[first : first + stop - start] = source[start:stop]
+        next(decoding, None)  # Its last step checks that the file has not changed.
 
 
 def _widest(*arrays: Array) -> list[Array]:

@@ -9,8 +9,8 @@ from easyloader.order.grid import Ints, expand
 _PROBES = 8
 #: A gap that is cheaper to read than to skip.
 _GAP_BYTES = 1 << 14
-#: The kernel cuts each hint down to its read-ahead limit, which is at least this.
-_HINT_BYTES = 1 << 17
+#: The kernel cuts a hint down to a limit that lies between these, so long hints overlap.
+_HINT_BYTES, _LONGEST_HINT = 1 << 17, 1 << 19
 
 
 def is_cached(descriptor: int, address: int) -> bool:
@@ -36,6 +36,6 @@ def will_need(descriptor: int, starts: Ints, stops: Ints) -> None:
     starts, stops = starts[np.append(True, apart)], stops[np.append(apart, True)]
     counts = -(-(stops - starts) // _HINT_BYTES)
     pieces = np.repeat(starts, counts) + expand(np.zeros_like(counts), counts) * _HINT_BYTES
-    sizes = np.minimum(np.repeat(stops, counts) - pieces, _HINT_BYTES)
+    sizes = np.minimum(np.repeat(stops, counts) - pieces, _LONGEST_HINT)
     for address, size in zip(pieces.tolist(), sizes.tolist(), strict=True):
         os.posix_fadvise(descriptor, address, size, os.POSIX_FADV_WILLNEED)

@@ -57,10 +57,11 @@ def _require_true_addresses(dataset: h5py.Dataset) -> None:
 def _entries(dataset: h5py.Dataset) -> Any:
     """A row for each stored chunk: its corner, filter mask, address and size."""
     flat = array("Q")
-    extend = flat.extend
+    extend = flat.fromlist
 
     def add(chunk: Any) -> None:
-        extend(chunk[0] + chunk[1:])
+        corner, mask, address, size = chunk
+        extend([*corner, mask, address, size])
 
     dataset.id.chunk_iter(add)
     return np.frombuffer(flat, np.int64).reshape(-1, dataset.ndim + 3)

@@ -30,8 +30,8 @@ class Padded(NamedTuple):
 
 
 def as_tensor(block: Block) -> torch.Tensor:
-    if isinstance(block, torch.Tensor):
-        return block
+    if not isinstance(block, np.ndarray):  # Much quicker to ask than whether it is a tensor.
+        return block  # type: ignore[no-any-return]
     # NumPy has two 64-bit types of each sign, and torch knows only one of the unsigned ones.
     return torch.from_numpy(block.view(np.uint64) if block.dtype.char == "Q" else block)
 

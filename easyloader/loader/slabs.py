@@ -134,7 +134,10 @@ class Slabs:
     def _sizes(self, schedule: Planned, stack: ExitStack) -> tuple[int, int]:
         """The batches in the largest slab, and how many slabs to read ahead."""
         wide = self._would_thrash(schedule)
-        leases = [stack.enter_context(one.budget.lease(wide)) for one in self._table.resources]
+        leases = [
+            stack.enter_context(one.budget.lease(schedule.length, wide))
+            for one in self._table.resources
+        ]
         lease = min(leases, default=_DEFAULT_LEASE)
         row_bytes = sum(self._columns[at].row_bytes for at in self._ahead) + _INDEX_BYTES
         if wide:  # One slab in use, one being read, and its working copies.
@@ -172,6 +175,14 @@ class Slabs:
             count = min(count * _GROWTH, largest)
 
     def _read(self, rows: Ints) -> tuple[dict[int, Block], Any]:
+        # A column that has by now been decoded whole is gathered faster by the loop itself.
+        self._ahead = [
+            at
+            for at in self._ahead
+            if self._paces[at] is not Pace.DECODE
+            or self._delivery
+            or self._columns[at].pace is Pace.DECODE
+        ]
         blocks = {at: self._columns[at].take(rows) for at in self._ahead}
         if self._delivery is None:
             return blocks, None

@@ -1,5 +1,6 @@
 """Seeing through torch's dataset classes to the columns underneath."""
 
+import weakref
 from array import array
 from collections.abc import Sequence, Sized
 from dataclasses import replace
@@ -21,6 +22,9 @@ from easyloader.order.orders import Listed, Order, Whole
 from easyloader.tree import Tree, map_tree
 
 _READING_METHODS = ("__getitem__", "__getitems__", "__len__")
+_converted: weakref.WeakKeyDictionary[Any, tuple[int, list[int], Ints]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def table_of(dataset: Any, *, keep_tensors: bool = False) -> Table | None:
@@ -82,12 +86,23 @@ def as_positions(indices: Any, length: int) -> Ints:
     return positions_of(listed, length)
 
 
+def _subset_positions(subset: Any, length: int) -> Ints:
+    """Comparing a long list with a copy is ten times faster than converting it again."""
+    indices = subset.indices
+    if type(indices) is not list or type(subset).__hash__ is not object.__hash__:
+        return as_positions(indices, length)
+    known = _converted.get(subset)
+    if known is None or known[0] != length or known[1] != indices:
+        known = _converted[subset] = length, indices.copy(), as_positions(indices, length)
+    return known[2]
+
+
 def _of_subset(subset: Any, keep_tensors: bool) -> Table | None:
     table = table_of(subset.dataset, keep_tensors=keep_tensors)
     if table is None or (table.fields is None and not table.resources):
         return None
     try:
-        positions = as_positions(subset.indices, len(table.order))
+        positions = _subset_positions(subset, len(table.order))
     except (IndexError, TypeError, OverflowError):
         return None  # torch raises its own error, at the batch that holds the index.
     if positions.shape != (len(subset),):

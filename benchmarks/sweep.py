@@ -27,7 +27,7 @@ from easyloader import (
 )
 from easyloader.bench.timing import Trial, in_turn, rate_of
 
-SECONDS = 1.0
+SECONDS = 4.0
 Torch = torch_data.DataLoader
 
 

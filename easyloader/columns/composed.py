@@ -1,6 +1,7 @@
 """Columns made of others: end to end, side by side, or looked up."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,9 +12,12 @@ from easyloader.columns.casts import checked_cast
 from easyloader.columns.gather import aligned_empty
 from easyloader.order.grid import Grid, Ints, equal_runs, offsets_of
 from easyloader.order.orders import Order
+from easyloader.threads import run_all, usable_cores
 
 _MANY_PARTS = 8
-_CACHE_BYTES = 1 << 19
+_CACHE_BYTES = 1 << 21
+#: Fewer values copy in less time than it takes to hand the GIL over.
+_THREADED_ROWS = 1 << 14
 
 
 class Concatenated(Column):
@@ -99,13 +103,16 @@ class Stacked(Column):
             for block, (start, stop) in zip(blocks, pairwise(self._bounds), strict=True)
         ]
         step = max(1024, _CACHE_BYTES // self.row_bytes)  # Fill rows while they are in cache.
-        for first in range(0, len(out), step):
-            rows = slice(first, first + step)
+
+        def fill(rows: slice) -> None:
             for part, block, place in zip(self.parts, blocks, places, strict=True):
                 values = block[rows]
                 if values.dtype != out.dtype and self.form.kind is Kind.NUMBERS:
                     values = checked_cast(values, out.dtype, part.name, exact=self._exact)
                 out[rows, place] = values
+
+        tasks = [partial(fill, slice(first, first + step)) for first in range(0, len(out), step)]
+        run_all(tasks, usable_cores() if step >= _THREADED_ROWS and len(tasks) > 4 else 1)
         return out
 
     def take(self, rows: Ints) -> Array:

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,24 @@ def _depths(block: bytes) -> tuple[Ints, Ints]:
     return places, np.cumsum(marks[places], dtype=np.int32)
 
 
+class Block(NamedTuple):
+    """Whole records."""
+
+    text: bytes
+    #: In a list, where each comma between them should be.
+    commas: Ints | None
+
+    def as_lines(self) -> bytes | None:
+        """The records without commas between them, or None if those are not where they should be."""
+        if self.commas is None:
+            return self.text
+        codes = np.frombuffer(self.text, np.uint8).copy()
+        if (codes[self.commas] != ord(",")).any():
+            return None
+        codes[self.commas] = ord("\n")
+        return codes.tobytes()
+
+
 class Blocks:
     """The records of a list, or those that simply follow one another, as in JSON Lines."""
 
@@ -86,7 +104,7 @@ class Blocks:
             f"there is no list under {key!r}; the lists are under {listing(outer.lists)}"
         )
 
-    def __iter__(self) -> Iterator[bytes]:
+    def __iter__(self) -> Iterator[Block]:
         follows = False
         while True:
             more = self._refill()
@@ -114,19 +132,22 @@ class Blocks:
                 )
             if len(closed):
                 end = int(places[closed[0]])
-                yield buffer[:end]
+                yield self._block(buffer[:end], ends)
                 self._finish(buffer[end:])
                 return
             if not more:
                 if self.in_list:
                     raise ValueError("it ends in the middle of the list of records")
-                yield buffer
+                yield self._block(buffer, ends)
                 return
             cut = int(ends[-1]) if len(ends) else 0
             self._buffer = buffer[cut:]
             if cut:
-                yield buffer[:cut]
+                yield self._block(buffer[:cut], ends)
                 follows = True
+
+    def _block(self, text: bytes, ends: Ints) -> Block:
+        return Block(text, ends[:-1] if self.in_list else None)
 
     def _finish(self, rest: bytes) -> None:
         """Check what follows the list."""

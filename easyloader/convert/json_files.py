@@ -15,7 +15,7 @@ import pyarrow.json
 
 from easyloader.ahead import Ahead
 from easyloader.convert.fields import Path, flatten, name_of
-from easyloader.convert.json_blocks import Blocks, nan_as_null
+from easyloader.convert.json_blocks import Block, Blocks, nan_as_null
 from easyloader.convert.streams import Text
 from easyloader.convert.tables import Batch, TableFile
 from easyloader.errors import listing
@@ -48,34 +48,26 @@ def _text_only(kind: pa.DataType) -> pa.DataType | None:
     return None
 
 
-def _arrow(document: bytes, schema: pa.Schema | None) -> pa.Table:
-    return pyarrow.json.read_json(
-        pa.BufferReader(document),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(document) + 1),
+def _arrow(lines: bytes, schema: pa.Schema | None) -> pa.StructArray:
+    table = pyarrow.json.read_json(
+        pa.BufferReader(lines),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
         pyarrow.json.ParseOptions(schema, newlines_in_values=True),
     )
+    if not table.num_columns:
+        return pa.nulls(len(table), pa.struct([]))
+    return table.combine_chunks().to_batches()[0].to_struct_array()
 
 
-def _columns(
-    block: bytes, in_list: bool, schema: pa.Schema | None
-) -> tuple[Batch, pa.Schema | None]:
-    """A block's columns, and the schema that keeps their dates as text."""
-    document = b'{"records":[%b]}' % block if in_list else block
-    table = _arrow(document, schema)
-    if any(map(pa.types.is_timestamp, _leaf_types(pa.struct(table.schema)))):
-        schema = pa.schema(_text_only(pa.struct(table.schema)))
-        table = _arrow(document, schema)
-    columns = [column.combine_chunks() for column in table.columns]
-    names, rows = table.column_names, len(table)
-    if in_list:
-        records = columns[0].flatten()
-        names, columns, rows = ["value"], [records], len(records)
-        if pa.types.is_struct(records.type):
-            names, columns = [field.name for field in records.type], records.flatten()
-    batch = list(zip(names, columns, strict=True)) or [("", pa.nulls(rows, pa.struct([])))]
-    if len(_leaf_types(pa.struct(table.schema))) > MOST_KEYS:
-        raise ValueError(f"the records have more than the limit of {MOST_KEYS} different keys")
-    return batch, schema
+def _batch(records: pa.StructArray) -> Batch:
+    if len(_leaf_types(records.type)) > MOST_KEYS:
+        raise _too_many_keys()
+    names = [field.name for field in records.type]
+    return list(zip(names, records.flatten(), strict=True)) or [("", records)]
+
+
+def _too_many_keys() -> ValueError:
+    return ValueError(f"the records have more than the limit of {MOST_KEYS} different keys")
 
 
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -122,7 +114,7 @@ def _visit(value: Any, path: Path, depth: int, found: dict[tuple[Path, int], set
 
 
 class JsonFile(TableFile):
-    """Arrow parses what it can read exactly. Fields that it cannot are first rewritten as text."""
+    """Arrow parses what it can read exactly. Python's parser takes the rest, with odd fields as text."""
 
     most_columns = MOST_KEYS
 
@@ -137,10 +129,8 @@ class JsonFile(TableFile):
         with self._text.open() as (stream, file), closing(Ahead(usable_cores())) as ahead:
             try:
                 blocks = Blocks(stream, self._key, self._lines)
-                jobs = (
-                    (block, blocks.in_list) for block in blocks if block and not block.isspace()
-                )
-                for _, batch in ahead.map(self._parse, jobs, usable_cores()):
+                filled = (block for block in blocks if block.text and not block.text.isspace())
+                for _, batch in ahead.map(self._parse, filled, usable_cores()):
                     rows += len(batch[0][1])
                     yield batch, file.tell(), self._text.size
             except _Malformed as error:
@@ -158,22 +148,21 @@ class JsonFile(TableFile):
                 f"that holds them: {listing(nested)}"
             )
 
-    def _parse(self, job: tuple[bytes, bool]) -> Batch:
-        block, in_list = job
-        if not block.isascii():
-            block.decode()  # Arrow does not check.
-        block = nan_as_null(block)
+    def _parse(self, block: Block) -> Batch:
+        if not block.text.isascii():
+            block.text.decode()  # Arrow does not check.
         with suppress(pa.ArrowInvalid):
-            batch, self._schema = _columns(block, in_list, self._schema)
-            if self._is_exact(batch):
-                return batch
-        records = [
-            record if isinstance(record, dict | None) else {"value": record}
-            for record in _python_records(block, in_list)
-        ]
-        self._find_mixed(records)
-        rewritten = [self._rewritten(record, ()) for record in records]
-        return _columns(json.dumps(rewritten)[1:-1].encode(), True, None)[0]
+            if (lines := block.as_lines()) is not None:
+                records = _arrow(nan_as_null(lines), self._schema)
+                if any(map(pa.types.is_timestamp, _leaf_types(records.type))):
+                    self._schema = schema = pa.schema(_text_only(records.type))
+                    records = _arrow(nan_as_null(lines), schema)
+                if self._is_exact(batch := _batch(records)):
+                    return batch
+        values = _python_records(nan_as_null(block.text), block.commas is not None)
+        dicts = [one or {} if isinstance(one, dict | None) else {"value": one} for one in values]
+        self._find_mixed(dicts)
+        return _batch(pa.array([self._rewritten(record, ()) for record in dicts]))
 
     def _is_exact(self, batch: Batch) -> bool:
         for name, array in batch:
@@ -193,6 +182,8 @@ class JsonFile(TableFile):
         found: dict[tuple[Path, int], set[str]] = defaultdict(set)
         for record in records:
             _visit(record, (), 0, found)
+        if len(found) > 2 * MOST_KEYS:
+            raise _too_many_keys()
         for (path, _), kinds in found.items():
             name = name_of(path)
             if len(kinds) > 1 and not any(

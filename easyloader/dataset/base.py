@@ -138,8 +138,7 @@ class EasyDataset(Dataset[Any]):
             return self._select(index)
         if not -length <= index < length:
             raise out_of_range(int(index), length)
-        row = table.order.row(int(index) % length)
-        sample = map_tree(lambda column: column.row(row), table.fields)
+        sample = table.sample_at(table.order.row(int(index) % length))
         return sample if table.process is None else table.process(sample)
 
     def _select(self, index: Any) -> Any:
@@ -199,6 +198,10 @@ class EasyDataset(Dataset[Any]):
     def _reorder(self, order: Order) -> None:
         self._table, self._listed = replace(self._table, order=order), {}
 
+    def _in_source_order(self) -> Order:
+        order = self._table.order
+        return (self._all if len(order) == len(self._all) else order).sorted()
+
     def _over(self, order: Order) -> Self:
         other = copy.copy(self)
         other._all = order
@@ -234,7 +237,7 @@ class EasyDataset(Dataset[Any]):
         table = self._table
         seed = table.shuffle_seed
         key = draw_key() if seed is None else key_of(seed, "shuffle", self._shuffles)
-        grains = Grains(table.order.sorted(), table.grid)
+        grains = Grains(self._in_source_order(), table.grid)
         self._reorder(grains.take(permutation(len(grains), key)))
         self._shuffles += 1
 
@@ -286,7 +289,7 @@ class EasyDataset(Dataset[Any]):
             stratify: A column's name, or a class for each row, to keep in proportion in each part.
             groups: A column's name, or a group for each row. No group lies on two sides.
         """
-        order = self._table.order.sorted()
+        order = self._in_source_order()
         shares = splits.split_shares(fractions, len(order))
         if seed is None and shuffle:
             seed = 0 if is_distributed() else draw_key()
@@ -312,7 +315,7 @@ class EasyDataset(Dataset[Any]):
             groups: A column's name, or a group for each row.
         """
         size, stride = whole_number("size", size), whole_number("stride", stride)
-        order = self._table.order.sorted()
+        order = self._in_source_order()
         codes = self._codes(groups, "groups", order)
         windows = self._over(window_starts(order, self._file_lengths, codes, size, stride))
         windows._extent += size - 1

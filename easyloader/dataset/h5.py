@@ -13,6 +13,16 @@ from easyloader.signatures import forwards_to
 from easyloader.tree import Tree
 
 
+def _named_in(keys: Any) -> list[Any]:
+    if not isinstance(keys, Mapping | list | tuple):
+        return [keys]
+    return [
+        key
+        for inner in (keys.values() if isinstance(keys, Mapping) else keys)
+        for key in _named_in(inner)
+    ]
+
+
 class H5Dataset(EasyDataset):
     """Rows of HDF5 files, read as they are needed.
 
@@ -43,6 +53,7 @@ class H5Dataset(EasyDataset):
             if keys is None:
                 skipped = ids.strip("/") if isinstance(ids, str) else None
                 keys = {key: key for key in source.top_level_datasets() if key != skipped}
+            source.look_up([*_named_in(keys), *[ids] * isinstance(ids, str)])
             fields = self._parse(keys, stacks=False)
             source.require_equal_lengths()
             ids = id_column(

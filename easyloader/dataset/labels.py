@@ -44,10 +44,10 @@ def id_column(ids: Any, length: int, named: Callable[[Any], Column]) -> Column:
 
 
 def codes_of(labels: Array) -> Ints:
-    """A small integer for each distinct label, missing ones counting as one."""
+    """Numbers the labels from 0 as they first appear, missing ones counting as one."""
     if labels.ndim > 1:
         columns = [codes_of(column) for column in labels.reshape(len(labels), -1).T]
-        return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
+        labels = np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
     import pandas as pd  # Here, so that only those who need it wait for it.
 
     native = labels if labels.dtype.isnative else labels.astype(labels.dtype.newbyteorder("="))

@@ -1,8 +1,9 @@
 """A dataset at one moment, as loaders see it."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import torch
@@ -69,15 +70,36 @@ class Table:
         """The same rows, to be read by position through the dataset itself."""
         return replace(self, fields=None, process=None, frozen=(*self.frozen, self.order))
 
+    @cached_property
+    def sample_at(self) -> Callable[[int], Any]:
+        """Gives a source row's sample, with no walk over the fields at each call."""
+        return _row_reader(self.fields)
+
     def take(self, rows: Ints) -> list[Block]:
         """A block from each field, in the order of ``leaves``."""
         return [column.take(rows) for column in leaves(self.fields)]
 
-    def samples(self, blocks: list[Block]) -> list[Any]:
+    def samples(self, blocks: Iterable[Block]) -> list[Any]:
         return list(zip_tree(self.fields, map(_items, blocks)))
 
     def processed(self, samples: list[Any]) -> list[Any]:
         return samples if self.process is None else list(map(self.process, samples))
+
+
+def _row_reader(field: Tree) -> Callable[[int], Any]:
+    if isinstance(field, Column):
+        return field.row
+    if isinstance(field, tuple):
+        return partial(_tuple_row, list(map(_row_reader, field)))
+    return partial(_dict_row, [(key, _row_reader(inner)) for key, inner in field.items()])
+
+
+def _tuple_row(readers: list[Callable[[int], Any]], row: int) -> tuple[Any, ...]:
+    return tuple([read(row) for read in readers])
+
+
+def _dict_row(readers: list[tuple[Any, Callable[[int], Any]]], row: int) -> dict[Any, Any]:
+    return {key: read(row) for key, read in readers}
 
 
 def _items(block: Block) -> Any:

@@ -6,8 +6,10 @@ import os
 import stat
 import threading
 import weakref
-from collections.abc import Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import h5py
@@ -17,7 +19,9 @@ from easyloader.columns.base import Array
 from easyloader.errors import DataFileError
 
 #: An open file takes up to three descriptors, and the program needs its own.
-_DESCRIPTORS_PER_FILE, _MOST_OPEN = 8, 1024
+_DESCRIPTORS_PER_FILE, _MOST_OPEN = 8, 4096
+#: HDF5 takes about half a megabyte for each.
+_MOST_OPEN_IN_H5PY = 64
 
 
 class Stamp(NamedTuple):
@@ -43,6 +47,13 @@ class Handle:
         if descriptor is not None:
             weakref.finalize(self, os.close, descriptor).atexit = False
 
+    def forget_h5(self) -> None:
+        self.h5, self.datasets = None, {}
+
+    @property
+    def is_mapped(self) -> bool:
+        return self._memory is not None
+
     @property
     def memory(self) -> Array:
         """The whole file, mapped."""
@@ -54,29 +65,31 @@ class Handle:
         return self._memory
 
 
-class _OpenFiles:
-    """Lets go of the oldest file when the process would otherwise run out of descriptors."""
+class _Holders:
+    """Has the oldest holder let go when there would otherwise be too many."""
 
-    def __init__(self) -> None:
-        self._files: weakref.WeakKeyDictionary[DataFile, None] = weakref.WeakKeyDictionary()
+    def __init__(self, most: int, let_go: Callable[[Any], None]) -> None:
+        self._most, self._let_go = most, let_go
+        self._holders: OrderedDict[weakref.ref[Any], None] = OrderedDict()
         self._new_lock()
         os.register_at_fork(after_in_child=self._new_lock)
 
     def _new_lock(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
-    def admit(self, file: "DataFile") -> None:
-        most = min(max(os.sysconf("SC_OPEN_MAX") // _DESCRIPTORS_PER_FILE, 2), _MOST_OPEN)
+    def admit(self, holder: object) -> None:
+        most = min(max(os.sysconf("SC_OPEN_MAX") // _DESCRIPTORS_PER_FILE, 2), self._most)
+        reference = weakref.ref(holder, lambda dead: self._holders.pop(dead, None))
         with self._lock:
-            self._files.pop(file, None)
-            while len(self._files) >= most:
-                oldest = next(iter(self._files))
-                del self._files[oldest]
-                oldest.release()
-            self._files[file] = None
+            self._holders.pop(reference, None)
+            while len(self._holders) >= most:
+                if (oldest := self._holders.popitem(last=False)[0]()) is not None:
+                    self._let_go(oldest)
+            self._holders[reference] = None
 
 
-_open_files = _OpenFiles()
+_open_files = _Holders(_MOST_OPEN, methodcaller("release"))
+_open_in_h5py = _Holders(_MOST_OPEN_IN_H5PY, Handle.forget_h5)
 
 
 def read_only_on_disk(h5: h5py.File) -> bool:
@@ -92,18 +105,15 @@ class DataFile:
         self._handle: Handle | None = None
         self._lent: Handle | None = None
         self._stamp: Stamp | None = None
-        #: Whether this process may write to it, or for another reason only h5py can read it.
-        self.volatile = False
+        #: Whether only h5py can read it, as when this process may write to it; known after ``h5``.
+        self.volatile = self._has_opened = False
         if isinstance(source, str):
             self.path = os.path.abspath(source)
             if not stat.S_ISREG(os.stat(self.path).st_mode):
                 raise DataFileError(f"{self.path} is not a file")
             self._stamp = Stamp.of(self.path)
-            self.volatile = not read_only_on_disk(self.h5())
         else:
             self._borrow(source)
-        if self.volatile:
-            self._stamp = None
 
     def _borrow(self, h5: h5py.File) -> None:
         if not h5:
@@ -116,7 +126,7 @@ class DataFile:
                 locks, optional = h5.id.get_access_plist().get_file_locking()
                 self._locking = "best-effort" if locks and optional else bool(locks)
                 return
-        self._lent, self.volatile = Handle(None, h5), True
+        self._lent, self.volatile, self._stamp = Handle(None, h5), True, None
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_handle": None, "_lent": None}
@@ -169,20 +179,25 @@ class DataFile:
 
     def h5(self, handle: Handle | None = None) -> h5py.File:
         handle = handle or self.open()
-        if handle is self._lent and not handle.h5:
+        if h5 := handle.h5:
+            return h5
+        if handle is self._lent:
             raise DataFileError(f"{self.path} was given as an open h5py.File and has been closed")
-        if not handle.h5:
-            handle.datasets.clear()
-            try:
-                h5 = h5py.File(self.path, "r", driver="sec2", locking=self._locking)
-            except OSError as error:
-                self.check()
-                self.release()
-                raise DataFileError(f"{self.path} cannot be opened as HDF5: {error}") from None
-            if self._stamp is not None and read_only_on_disk(h5):
+        handle.forget_h5()
+        _open_in_h5py.admit(handle)
+        try:
+            h5 = h5py.File(self.path, "r", driver="sec2", locking=self._locking)
+        except OSError as error:
+            self.check()
+            self.release()
+            raise DataFileError(f"{self.path} cannot be opened as HDF5: {error}") from None
+        if self._stamp is not None:
+            if h5.id.get_intent() == h5py.h5f.ACC_RDONLY:
                 self._compare(h5.id.get_vfd_handle())
-            handle.h5 = h5
-        return handle.h5
+            elif not self._has_opened:  # HDF5 has shared the state of a writer in this process.
+                self.volatile, self._stamp = True, None
+        handle.h5, self._has_opened = h5, True
+        return h5
 
     def release(self) -> None:
         """Let go of the file, which closes it once no read is under way."""

@@ -1,5 +1,6 @@
 """Finding a key in a file, and saying what is there when it is not."""
 
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -22,6 +23,15 @@ def some_keys(group: h5py.Group) -> list[str]:
 
 def find(file: DataFile, key: str) -> h5py.Dataset | h5py.Group:
     h5 = file.h5()
+    if not file.volatile:
+        with suppress(
+            KeyError, ValueError, UnicodeError
+        ):  # The usual case, in a fifth of the time.
+            if (
+                isinstance(found := h5py.h5o.open(h5.id, key.encode()), h5py.h5d.DatasetID)
+                and "\0" not in key
+            ):
+                return h5py.Dataset(found, readonly=True)
     steps = [step for step in key.split("/") if step]
     node = h5
     for depth, step in enumerate(steps):

@@ -86,13 +86,15 @@ def contiguous_address(dataset: h5d.DatasetID, nbytes: int, file_size: int) -> i
 
 
 def companions(dataset: h5py.Dataset, what: str) -> list[str]:
-    """The other files that hold a dataset's values. HDF5 reads what is missing from them as zeros."""
+    """Other files that hold a dataset's values. HDF5 reads what they lack as zeros."""
     properties = dataset.id.get_create_plist()
-    folder = os.path.dirname(os.path.abspath(dataset.file.filename))
     if properties.get_layout() == h5d.VIRTUAL:
+        folder = os.path.dirname(os.path.abspath(dataset.file.filename))
         sources = {(one.file_name, one.dset_name) for one in dataset.virtual_sources()}
         found = [_virtual_source(dataset, folder, *source, what) for source in sorted(sources)]
         return sorted({path for paths in found for path in paths})
+    if not properties.get_external_count():
+        return []
     paths, needed = [], dataset.size * dataset.id.get_type().get_size()
     for name, offset, size in dataset.external or ():
         prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())

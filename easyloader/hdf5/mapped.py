@@ -2,19 +2,25 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from easyloader.columns.base import Array, Column, Form, Pace, Selector
+from easyloader.columns.cached import Reader
 from easyloader.columns.gather import aligned_empty, as_bytes, gather, is_run
 from easyloader.errors import DataFileError
 from easyloader.hdf5.files import DataFile, Handle
 from easyloader.hdf5.hints import will_need
 from easyloader.order.grid import Ints, expand
+from easyloader.threads import Task
 
-#: From this size a system call for each row is as fast as a mapping, and no truncation can crash it.
+#: From this size a system call a row is as fast as a mapping, and no truncation can crash it.
 _READ_BYTES = 1 << 16
+#: So are this few rows, if the mapping would have to be made for them.
+_FEW_ROWS = 16
+_HELD_BAND_BYTES = 1 << 20
 
 
 def read_into(file: DataFile, handle: Handle, buffer: Array, address: int, what: str) -> None:
@@ -35,7 +41,7 @@ class Mapped(Column):
     ) -> None:
         super().__init__(name, length, form)
         self._file = file
-        if (np.diff(addresses) == extent_rows * self.row_bytes).all():
+        if len(addresses) == 1 or (np.diff(addresses) == extent_rows * self.row_bytes).all():
             addresses, extent_rows = addresses[:1], length
         self._addresses, self._extent_rows = addresses, extent_rows
 
@@ -68,7 +74,9 @@ class Mapped(Column):
             return self.empty(0)  # type: ignore[no-any-return]
         if is_run(rows) and rows[0] // self._extent_rows == rows[-1] // self._extent_rows:
             return self._read(len(rows), [int(self._locate(rows[0]))])
-        if self.row_bytes >= _READ_BYTES:
+        if self.row_bytes >= _READ_BYTES or (
+            len(rows) <= _FEW_ROWS and not self._file.open().is_mapped
+        ):
             return self._read(len(rows), self._locate(rows).tolist())
         block = self.select(lambda array: gather(array, rows))
         return (
@@ -85,11 +93,15 @@ class Mapped(Column):
         return np.ndarray((len(rows), *self.form.shape), self.form.dtype, block)
 
     def row(self, row: int) -> Any:
-        handle = self._file.open()
-        out = np.empty(self.row_bytes, np.uint8)
-        read_into(self._file, handle, out, int(self._locate(row)), self.name)
-        self._file.check(handle)
-        return np.ndarray(self.form.shape, self.form.dtype, out)[()]
+        file, form = self._file, self.form
+        handle, (extent, within) = file.open(), divmod(row, self._extent_rows)
+        buffer = bytearray(self.row_bytes)
+        address = self._addresses.item(extent) + within * self.row_bytes
+        if os.preadv(handle.descriptor or 0, [buffer], address) != self.row_bytes:
+            return super().row(row)
+        file.check(handle)
+        out = np.ndarray(form.shape, form.dtype, buffer)
+        return out if form.shape else out[()]
 
     def select(self, selector: Selector) -> Array | None:
         if len(self._addresses) > 1:
@@ -110,3 +122,19 @@ class Mapped(Column):
         handle, addresses = self._file.open(), self._locate(starts)
         assert handle.descriptor is not None
         will_need(handle.descriptor, addresses, addresses + (stops - starts) * self.row_bytes)
+
+
+class Held(Reader):
+    """Mapped rows for a cache to hold, where visiting many small files for every slab costs more."""
+
+    def __init__(self, mapped: Mapped) -> None:
+        self._mapped, self.length, self.row_bytes = mapped, len(mapped), mapped.row_bytes
+        self.dtype, self.shape = mapped.form.dtype, mapped.form.shape
+        self.band_rows = max(1, _HELD_BAND_BYTES // mapped.row_bytes)
+
+    def tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> list[Task]:
+        runs = zip(starts.tolist(), stops.tolist(), targets.tolist(), strict=True)
+        return [partial(self._read, out, *run) for run in runs]
+
+    def _read(self, out: Array, start: int, stop: int, target: int) -> None:
+        out[target : target + stop - start] = self._mapped.take(np.arange(start, stop))

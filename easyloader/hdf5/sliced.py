@@ -5,6 +5,7 @@ import io
 import math
 from contextlib import suppress
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import h5py
@@ -76,10 +77,10 @@ class Stored:
         handle = self.file.open()
         with self.file.naming_faults(what):
             h5 = self.file.h5(handle)
-            if self.key not in handle.datasets:
-                require_filters(h5[self.key], f"key {self.key!r} in {self.file.path}")
-                handle.datasets[self.key] = h5[self.key]
-            dataset = handle.datasets[self.key]
+            if (dataset := handle.datasets.get(self.key)) is None:
+                dataset = h5[self.key]
+                require_filters(dataset, f"key {self.key!r} in {self.file.path}")
+                handle.datasets[self.key] = dataset
             values: Array = dataset[selection]
             self.file.check(handle)  # h5py reads what was cut off as zeros.
             for path, stamp in self._others.items():
@@ -104,15 +105,13 @@ def describe(reader: Reader, dataset: h5py.Dataset) -> None:
 class SliceReader(Reader):
     """Any dataset that h5py can read."""
 
-    def __init__(
-        self, stored: Stored, dataset: h5py.Dataset, band_bytes: int = _BAND_BYTES
-    ) -> None:
+    def __init__(self, stored: Stored, dataset: h5py.Dataset) -> None:
         describe(self, dataset)
         self._stored, self.volatile = stored, stored.file.volatile
         if self.dtype.hasobject and dataset.size:
             self.row_bytes = self._sample_row_bytes()
         if not dataset.chunks or (self.dtype.hasobject and not filters_of(dataset)):
-            self.band_rows = max(1, band_bytes // self.row_bytes)
+            self.band_rows = max(1, _BAND_BYTES // self.row_bytes)
 
     def _sample_row_bytes(self) -> int:
         last = max(self.length - _SAMPLED_ROWS, 0)
@@ -130,10 +129,7 @@ class SliceReader(Reader):
         adjoins = (starts[1:] == stops[:-1]) & (starts[1:] // limit == starts[:-1] // limit)
         bounds = np.flatnonzero(np.concatenate([[True], ~(shares | adjoins), [True]])).tolist()
         runs = list(zip(starts.tolist(), stops.tolist(), targets.tolist(), strict=True))
-        return [
-            partial(self._read, runs[first:end], out)
-            for first, end in zip(bounds, bounds[1:], strict=False)
-        ]
+        return [partial(self._read, runs[first:end], out) for first, end in pairwise(bounds)]
 
     def _read(self, runs: list[tuple[int, int, int]], out: Array) -> None:
         first = runs[0][0]

@@ -18,7 +18,7 @@ from easyloader.hdf5.chunked import ChunkReader
 from easyloader.hdf5.files import DataFile
 from easyloader.hdf5.keys import find, some_keys
 from easyloader.hdf5.layout import ReadPath, companions, filters_of
-from easyloader.hdf5.mapped import Mapped
+from easyloader.hdf5.mapped import Held, Mapped
 from easyloader.hdf5.members import Members, match, members_column
 from easyloader.hdf5.paths import PathLike, expand_pattern
 from easyloader.hdf5.routes import choose_route
@@ -29,7 +29,6 @@ DataPath: TypeAlias = PathLike | h5py.File | Iterable[PathLike | h5py.File]
 
 #: From this many files, reading each once beats visiting all of them for every slab.
 _MANY_FILES = 8
-_HELD_BAND_BYTES = 1 << 20
 
 
 def _refine(column: Column) -> Column:
@@ -73,13 +72,9 @@ class Source:
             raise TypeError(
                 f"data_path must be a path, a list of paths or an h5py.File, not {data_path!r}"
             )
-        try:
-            for entry in [data_path] if single else data_path:
-                sources = [entry] if isinstance(entry, h5py.File) else expand_pattern(entry)
-                self.files.extend(DataFile(source, locking) for source in sources)
-        except BaseException:
-            self.close()
-            raise
+        for entry in [data_path] if single else data_path:
+            sources = [entry] if isinstance(entry, h5py.File) else expand_pattern(entry)
+            self.files.extend(DataFile(source, locking) for source in sources)
         if not self.files:
             raise ValueError("data_path lists no files")
         self._holds_files = len(self.files) > _MANY_FILES and (
@@ -88,6 +83,7 @@ class Source:
         #: The rows of each file, which every field must have.
         self.lengths: list[int] = []
         self._key_lengths: dict[str, list[int]] = {}
+        self._found: dict[str, list[Any]] = {}
 
     def release(self) -> None:
         for file in (*self.files, *self._linked.values()):
@@ -116,13 +112,31 @@ class Source:
             )
         return names
 
+    def look_up(self, keys: Iterable[str]) -> None:
+        """Find keys ahead of ``field``, so that each file is opened once for all of them."""
+        found: dict[str, list[Any]] = {}
+        for key in keys:
+            if not isinstance(key, str):
+                raise TypeError(f"a key must be a str, not {key!r}")
+            if key not in self._found:
+                found[key] = []
+        patterns = {key for key in found if "*" in key and key not in self.files[0].h5()}
+        for file in self.files if found else ():
+            for key, parts in found.items():
+                is_pattern = key in patterns
+                parts.append(
+                    Members(file, key, *match(file.h5(), key))
+                    if is_pattern
+                    else self._part(file, key)
+                )
+        self._found |= found
+
     def field(self, key: str) -> Tree:
         """A key's rows over all files: a column or, for a compound type, a dict of columns."""
-        if not isinstance(key, str):
-            raise TypeError(f"a key must be a str, not {key!r}")
-        if "*" in key and key not in self.files[0].h5():
-            return as_users_see(self._records(key))
-        parts = [self._part(file, key) for file in self.files]
+        self.look_up([key])
+        parts = self._found.pop(key)
+        if isinstance(parts[0], Members):
+            return as_users_see(self._records(key, parts))
         self._note_lengths(key, [part.length for part in parts])
         readers = [part for part in parts if isinstance(part, Reader)]
         if len(readers) == len(parts) and len({_exact_form(reader) for reader in readers}) == 1:
@@ -171,8 +185,7 @@ class Source:
         self.read_paths[key] = ReadPath("members", "each row is a dataset of its own")
         return members_column(f"key {key!r}", scans, room_for_blocks(self._budget))
 
-    def _records(self, key: str) -> Column:
-        scans = [Members(file, key, *match(file.h5(), key)) for file in self.files]
+    def _records(self, key: str, scans: list[Members]) -> Column:
         self._note_lengths(key, [len(scan.names) for scan in scans])
         names = [name for scan in scans for name in scan.names]
         if self.member_names is None:
@@ -218,19 +231,13 @@ class Source:
         home = self._home(file, dataset)
         stored = Stored(file, key, companions(dataset, what) + [home.path] * (home is not file))
         route = choose_route(dataset, home, what)
-        held = self._holds_files and route.extents is not None
-        if held:
-            route.read_path = ReadPath(
-                "h5py", "it is in many small files, which are kept in memory"
-            )
         if key not in self.read_paths or route.read_path.path == "h5py":
             self.read_paths[key] = route.read_path
-        if held:
-            return SliceReader(stored, dataset, _HELD_BAND_BYTES)
         if route.extents is not None:
             form = Form.plain(dtype.base, dataset.shape[1:] + dtype.shape)
             extent_rows = (dataset.chunks or dataset.shape)[0]
-            return Mapped(f"key {key!r}", home, len(dataset), form, route.extents, extent_rows)
+            mapped = Mapped(f"key {key!r}", home, len(dataset), form, route.extents, extent_rows)
+            return Held(mapped) if self._holds_files else mapped
         if route.index is not None:
             return ChunkReader(stored, home, dataset, route.index, filters_of(dataset))
         require_filters(dataset, what)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _DATASET_OPTIONS = {option.name for option in options_of(EasyDataset.__init__)}
+_LOADER_OPTIONS = {"dataset", *(option.name for option in options_of(EasyDataLoader.__init__))}
 
 #: What each loader-built dataset was built from.
 _arguments: weakref.WeakKeyDictionary[EasyDataset, dict[Any, Any]] = weakref.WeakKeyDictionary()
@@ -46,10 +47,7 @@ def _dataset(
 ) -> EasyDataset:
     """Build a dataset from its share of the options, which are taken out."""
     own = {name: options.pop(name) for name in _DATASET_OPTIONS & options.keys()}
-    if unknown := options.keys() - {
-        "dataset",
-        *(one.name for one in options_of(EasyDataLoader.__init__)),
-    }:
+    if unknown := options.keys() - _LOADER_OPTIONS:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     (first, data), given = next(iter(source.items())), options.pop("dataset")
     if (data is None) == (given is None):

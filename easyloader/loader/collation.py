@@ -48,7 +48,10 @@ class Collation:
     def cutter(self, table: Table) -> Callable[[list[Block], int], Iterator[Any]]:
         """From the fields' blocks and a size to batches, or to lists of samples for ``finish``."""
         if self.wants_samples(table):
-            return lambda blocks, size: iter(slices(table.samples(blocks), size))
+            # A batch at a time: thousands of live samples keep the garbage collector busy.
+            return lambda blocks, size: map(
+                table.samples, zip(*map(slices, blocks, repeat(size)), strict=True)
+            )
         fields, cuts = (
             table.fields,
             field_cuts(table.fields, self.output == "numpy", self.pad_value),

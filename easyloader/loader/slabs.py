@@ -31,6 +31,7 @@ _DECODED_SLAB_BYTES = 1 << 24
 _GROWTH = 8
 #: What a row costs in indices while its slab is read.
 _INDEX_BYTES = 8
+_READING_THREADS = 2
 _DEFAULT_LEASE = 1 << 26
 
 
@@ -96,7 +97,7 @@ class Slabs:
                     yield self._cut(rows, {}, delivered=False)
                 return
             if depth and (schedule.count is None or first + 1 < schedule.count):
-                threads = 1 if Pace.DECODE in self._paces else max(self._threads, 1)
+                threads = 1 if Pace.DECODE in self._paces else self._threads or _READING_THREADS
                 slabs = self._start(stack, threads).map(self._read, jobs, depth)
             else:
                 slabs = ((rows, self._read(rows)) for rows in jobs)
@@ -199,7 +200,7 @@ class Slabs:
         blocks = [
             read[at] if at in read else one.take(rows) for at, one in enumerate(self._columns)
         ]
-        batches = self._cutter(blocks, size)
+        batches = self._cutter(blocks[: self._field_count], size)
         if self._delivery is not None and not delivered:
             batches = map(self._delivery, batches)
         if self._collation.return_ids:

@@ -109,12 +109,13 @@ def _deal_by_class(classes: Ints, shares: list[Fraction], key: int | None) -> In
 def _deal_by_group(
     groups: Ints, classes: Ints | None, shares: list[Fraction], key: int | None
 ) -> Ints:
-    """The part that each row goes to, in whole groups, as near the shares as those allow."""
-    _, firsts, groups, sizes = np.unique(
-        groups, return_index=True, return_inverse=True, return_counts=True
-    )
+    """The part that each row goes to, in whole groups, as near the shares as those allow.
+
+    The groups are numbered from 0 as they first appear.
+    """
+    sizes = np.bincount(groups)
     _part_sizes(len(sizes), shares, "groups")
-    queue = np.argsort(firsts)[_queue(len(sizes), key)]
+    queue = _queue(len(sizes), key)
     if classes is not None:
         queue = _interleave(queue, _commonest(classes, groups), sizes)
     middles = np.cumsum(sizes[queue]) - sizes[queue] / 2
@@ -183,7 +184,7 @@ def split(
     if repeats and groups is not None and (np.diff(groups)[repeated] != 0).any():
         raise ValueError("a source row that is in this dataset twice is given two different groups")
     if groups is None and repeats and (classes is not None or grains.are_rows):
-        groups = rows
+        groups = np.append(0, np.cumsum(~repeated))
     if groups is not None:
         parts = _deal_by_group(groups, classes, shares, key)
     elif classes is not None:

@@ -71,6 +71,13 @@ def test_what_a_field_becomes(convert, values, expected, dtype):
     assert convert.types["x"] == dtype
 
 
+def test_long_records_and_lists_of_other_things(convert):
+    records = [{"text": "a" * 2_000_000}] + [{"text": "b"}] * 9
+    assert as_list(convert, records) == {"text": [record["text"] for record in records]}
+    assert convert("[[1, 2] , [3, 4]]", "a.json") == {"value": [[1, 2], [3, 4]]}
+    assert convert('[{"a": 1}, null, {"a": 2}, null]', "a.json") == {"a": [1, None, 2, None]}
+
+
 def test_keys_that_come_and_go(convert):
     records = [{"a": 1, "box": None}] * 9 + [{}] * 30 + [{"box": {"b": "late"}}]
     assert as_list(convert, records) == {"a": [1] * 9 + [None] * 31, "box/b": [""] * 39 + ["late"]}

@@ -182,7 +182,7 @@ class Cached(Column):
         present = arena.loaded[blocks]
         if present.all():
             return arena.gather(rows, blocks)
-        missing = np.unique(blocks[~present])
+        missing = blocks if len(blocks) == 1 else np.unique(blocks[~present])
         if self._cuts_bands:
             missing = self._with_neighbours(arena, blocks, missing)
         elif arena.holds_all and self.all_wanted and not self._volatile:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -32,33 +32,38 @@ def has_leading_zeros(cells: pa.Array) -> bool:
         return False
     starts = offsets[:-1].astype(np.intp)
     firsts = data.take(starts, mode="clip")
-    starts += (firsts == ord("-")) | (firsts == ord("+"))
-    zeros = np.flatnonzero(data.take(starts, mode="clip") == ord("0"))
-    seconds = starts[zeros] + 1
-    following = data[seconds[seconds < offsets[1:][zeros]]]
-    return bool(
-        (((following >= ord("0")) & (following <= ord("9"))) | (following | 32 == ord("x"))).any()
-    )
+    signed = (firsts == ord("-")) | (firsts == ord("+"))
+    if signed.any():
+        starts += signed
+        firsts = data.take(starts, mode="clip")
+    starts += 1
+    following = data.take(starts[(firsts == ord("0")) & (starts < offsets[1:])])
+    return bool(((following - np.uint8(ord("0")) < 10) | (following | 32 == ord("x"))).any())
 
 
 class Inexact(ValueError):
     """A cell holds a number that no type of its column holds exactly."""
 
 
+@cache
+def _casting(kind: pa.DataType) -> pc.CastOptions:
+    return pc.CastOptions.safe(kind)
+
+
 def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
     try:
-        cells[:16].cast(kind)  # A failed cast builds a message for every cell.
-        return cells.cast(kind)
+        pc.call_function("cast", [cells[:16]], _casting(kind))  # A failure costs much per cell.
+        return pc.call_function("cast", [cells], _casting(kind))
     except pa.ArrowInvalid:
         return None
 
 
-def to_numbers(cells: pa.Array, *, points: bool = True, exact: bool = True) -> pa.Array | None:
+def to_numbers(cells: pa.Array, exact: bool = True) -> pa.Array | None:
     """Plain numbers as integers if all are, else as floats; None if any cell is something else."""
     numbers = _cast(cells, pa.int64())
     if numbers is None and _cast(pc.ascii_ltrim(cells[:16], "+"), pa.int64()) is not None:
         numbers = _cast(pc.ascii_ltrim(cells, "+"), pa.int64())
-    if numbers is not None or not points:
+    if numbers is not None:
         return numbers
     numbers = _cast(cells, pa.float64())
     extremes = None if numbers is None else pc.min_max(numbers).as_py().values()
@@ -78,13 +83,21 @@ def to_numbers(cells: pa.Array, *, points: bool = True, exact: bool = True) -> p
     return numbers
 
 
-def plain_numbers(cells: pa.Array, points: bool) -> pa.Array | None:
+def plain_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | None:
     """The quick reading, for cells that leave no doubt; None for the rest."""
+    if decimal == ",":
+        _, data = text_buffers(cells)
+        if (data == ord(".")).any():
+            return None
+        pointed = pa.py_buffer(data.tobytes().replace(b",", b"."))
+        cells = pa.Array.from_buffers(
+            cells.type, len(cells), [*cells.buffers()[:2], pointed], offset=cells.offset
+        )
     try:
-        numbers = to_numbers(cells, points=points)
+        numbers = to_numbers(cells)
         if numbers is None:
             cells = filled(cells)
-            numbers = to_numbers(cells, points=points)
+            numbers = to_numbers(cells)
     except Inexact:
         return None
     if numbers is None or has_leading_zeros(cells):

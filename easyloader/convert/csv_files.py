@@ -81,7 +81,7 @@ class CsvFile(TableFile):
         self._spaced = len(layout.header) > 1 and all(
             cell.startswith(" ") for cell in layout.header[1:]
         )
-        self.untyped |= set(self._names)
+        self.untyped, self.decimal = set(self._names), layout.decimal
         self.notes += [
             f"line {row.first} was skipped, as a title: {row.cells[0]!r:.60}"
             for row in layout.titles

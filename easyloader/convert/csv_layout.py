@@ -5,11 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, pairwise
 
 _DELIMITERS = "\t;|,"  # In a tie the comma loses, since it is also a decimal mark.
-_SAMPLED_ROWS = 200
+_SAMPLED_ROWS, _TITLE_ROWS = 200, 30
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Row:
     last: int
     cells: list[str]
 
-    @property
+    @cached_property
     def filled(self) -> list[int]:
         return [at for at, cell in enumerate(self.cells) if cell.strip()]
 
@@ -51,6 +53,7 @@ class Layout:
     #: The lines before the first row of data, and those among them that were a title.
     lines_above: int
     titles: list[Row]
+    decimal: str | None = None
 
 
 def _width(rows: list[Row]) -> tuple[int, int]:
@@ -99,9 +102,8 @@ def _looks_like_data(header: Row, below: list[Row]) -> bool:
 
 def _titles(rows: list[Row], width: int) -> list[Row]:
     """The rows above the table, which a spreadsheet pads to its width with empty cells."""
-    used = max(
-        (row.filled[-1] + 1 for row in rows if len(row.cells) == width and row.filled), default=1
-    )
+    full = (row for row in rows[:_TITLE_ROWS] if len(row.cells) == width and row.filled)
+    used = max((row.filled[-1] + 1 for row in full), default=1)
     for count, row in enumerate(rows):
         sparse = used > 1 and row.filled[-1] + 1 <= max(1, used // 2)
         if len(row.cells) == width and not sparse:
@@ -140,6 +142,16 @@ def _header_in(rows: list[Row], width: int) -> list[Row]:
     return titles
 
 
+def _decimal(rows: list[Row]) -> str | None:
+    """A comma, if a column of numbers has one that cannot be parting thousands."""
+    for column in zip(*[row.cells for row in rows], strict=False):
+        if any(map(_DECIMAL_COMMA.fullmatch, column)) and all(
+            map(_is_number, filter(None, column))
+        ):
+            return ","
+    return None
+
+
 def find_layout(
     lines: list[str],
     default_delimiter: str,
@@ -162,4 +174,6 @@ def find_layout(
         return Layout(delimiter, quoted, [""] * len(rows[0].cells), rows[0].first - 1, [])
     titles = [] if skip_rows is not None else _header_in(rows, _width(rows)[0])
     header = rows[len(titles)]
-    return Layout(delimiter, quoted, header.cells, header.last, titles)
+    return Layout(
+        delimiter, quoted, header.cells, header.last, titles, _decimal(rows[len(titles) + 1 :])
+    )

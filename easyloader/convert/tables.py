@@ -36,6 +36,8 @@ class TableFile(ABC):
         self.untyped: set[str] = set()
         #: Fields that are to be kept as text whatever they hold, nested ones as JSON.
         self.whole: set[str] = set()
+        #: The decimal mark, if the first rows show it.
+        self.decimal: str | None = None
         self.notes: list[str] = []
 
     @abstractmethod
@@ -58,7 +60,7 @@ class _Pass:
     ) -> None:
         file.seek(0)
         file.truncate()
-        self._table, self._as_text, self._points = table, as_text, decimal != ","
+        self._table, self._as_text, self._decimal = table, as_text, decimal
         self.spool = Spool(file)
         self.fields: dict[Path, Field] = {}
 
@@ -92,7 +94,7 @@ class _Pass:
                 if offsets[0] == offsets[-1]:
                     piece.values = pa.nulls(len(values))
                 elif name not in self._as_text:
-                    numbers = cells.plain_numbers(values, self._points)
+                    numbers = cells.plain_numbers(values, self._decimal)
                     piece.values = values if numbers is None else numbers
                     if numbers is None:
                         self._as_text.add(name)
@@ -186,6 +188,7 @@ def _read(
     table.whole = {name for name, kind in wanted.items() if kind is str}
     as_text = {name for name, kind in wanted.items() if kind is str or isinstance(kind, str)}
     table.untyped |= as_text
+    decimal = decimal or table.decimal
     while True:
         reading = _Pass(table, file, as_text, decimal)
         reading.run(writer)

@@ -14,10 +14,11 @@ import numpy as np
 
 from easyloader.columns.base import Array, Form, Kind
 from easyloader.errors import listing, require
-from easyloader.hdf5.writing import write_members, write_variable_rows
+from easyloader.hdf5.writing import write_members, write_rows, write_variable_rows
 
 #: Small enough that a window holds thousands, large enough to decode at full speed.
 _CHUNK_BYTES = 1 << 17
+_WRITE_BYTES = 1 << 19
 _PLUGINS = {"zstd": "Zstd", "lz4": "LZ4", "blosc": "Blosc"}
 
 #: Told the stage of the work, how much of it is done, and how much there is.
@@ -34,6 +35,20 @@ def _filter(compression: str | None) -> Mapping[str, Any]:
         raise ValueError(f"compression must be one of {known}, not {compression!r}")
     plugins = require("hdf5plugin", "hdf5plugin", f"{compression} compression")
     return dict(getattr(plugins, _PLUGINS[compression])())
+
+
+def _joined(blocks: Iterable[Array]) -> Iterator[Array]:
+    """Small blocks put together, since each write has a cost of its own."""
+    waiting: list[Array] = []
+    size = 0
+    for block in blocks:
+        waiting.append(block)
+        size += _WRITE_BYTES if block.dtype.hasobject else block.nbytes
+        if size >= _WRITE_BYTES:
+            yield block if len(waiting) == 1 else np.concatenate(waiting, dtype=block.dtype)
+            waiting, size = [], 0
+    if waiting:
+        yield np.concatenate(waiting, dtype=waiting[0].dtype)
 
 
 class Writer:
@@ -60,15 +75,13 @@ class Writer:
                 key, shape, form.dtype, **self._layout(shape, form.dtype)
             )
         first = 0
-        for block in blocks:
+        for block in _joined(blocks):
             if not block.size:
                 pass
             elif form.kind is Kind.RAGGED:
                 (write_variable_rows if variable else write_members)(node, first, block.tolist())
             else:
-                node.write_direct(
-                    np.ascontiguousarray(block), None, np.s_[first : first + len(block)]
-                )
+                write_rows(node, first, block)
             first += len(block)
         assert first == length, f"{key} was given {first} rows of {length}"
         self.rows[key] = length

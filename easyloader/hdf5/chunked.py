@@ -69,6 +69,21 @@ class ChunkReader(Reader):
         return max(1, min(usable_cores(), _SCRATCH_BYTES // size)) if size >= _THREADED_BYTES else 1
 
     def tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> list[Task]:
+        spans_rows, band = self._chunks[1:] == self._sizes[1:], starts[0] // self.band_rows
+        if (
+            len(starts) == 1
+            and spans_rows
+            and stops[0] - starts[0] == self.band_rows
+            and self._index.addresses[band] != INDIRECT
+        ):
+            # A lone row's chunk decodes in about the time that the arithmetic below takes.
+            return [
+                partial(
+                    self._decode_in_place,
+                    np.array([[band, targets[0] * self.row_bytes]]),
+                    as_bytes(out),
+                )
+            ]
         # A run may reach into the next band where blocks are parts of bands.
         bands = starts // self.band_rows
         over = np.flatnonzero(stops > (bands + 1) * self.band_rows)
@@ -79,7 +94,7 @@ class ChunkReader(Reader):
             bands = starts // self.band_rows
         self._hint(bands)
         in_place = np.zeros(len(bands), bool)
-        if self._chunks[1:] == self._sizes[1:]:
+        if spans_rows:
             in_place = (stops - starts == self.band_rows) & (
                 self._index.addresses[bands] != INDIRECT
             )
@@ -116,10 +131,11 @@ class ChunkReader(Reader):
         """Each chunk as it is stored, with one read for those that lie close together."""
         starts, sizes = self._index.addresses[chunks], self._index.sizes[chunks]
         stops, largest = starts + sizes, 2 * self._index.raw_size + _SLACK_BYTES
-        gaps = starts[1:] - stops[:-1]
-        apart = (gaps < 0) | (gaps > _SLACK_BYTES) | (np.diff(starts // _READ_BYTES) != 0)
-        apart |= sizes[1:] > largest
-        bounds = [0, *(np.flatnonzero(apart) + 1).tolist(), len(chunks)]
+        bounds: Any = range(len(chunks) + 1)
+        if len(chunks) > 1:
+            gaps = starts[1:] - stops[:-1]
+            apart = (gaps < 0) | (gaps > _SLACK_BYTES) | (np.diff(starts // _READ_BYTES) != 0)
+            bounds = [0, *(np.flatnonzero(apart | (sizes[1:] > largest)) + 1).tolist(), len(chunks)]
         start_of, stop_of = starts.tolist(), stops.tolist()
         for first, end in itertools.pairwise(bounds):
             base = start_of[first]

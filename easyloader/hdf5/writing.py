@@ -9,13 +9,19 @@ from h5py import h5d, h5p, h5s, h5t
 from easyloader.columns.base import Array, objects
 
 
+def write_rows(dataset: h5py.Dataset, first: int, block: Array) -> None:
+    """Fill consecutive rows from a block of the dataset's own type."""
+    space = dataset.id.get_space()
+    space.select_hyperslab((first,) + (0,) * (block.ndim - 1), block.shape)
+    memory_type = h5t.py_create(dataset.dtype)
+    dataset.id.write(
+        h5s.create_simple(block.shape), space, np.ascontiguousarray(block), memory_type
+    )
+
+
 def write_variable_rows(dataset: h5py.Dataset, first: int, rows: Sequence[Array]) -> None:
     """Fill part of a variable-length dataset. Assigning would take equal rows for a matrix."""
-    shape = (len(rows),)
-    space = dataset.id.get_space()
-    space.select_hyperslab((first,), shape)
-    values = objects(map(np.ascontiguousarray, rows), shape)
-    dataset.id.write(h5s.create_simple(shape), space, values, h5t.py_create(dataset.dtype))
+    write_rows(dataset, first, objects(map(np.ascontiguousarray, rows), (len(rows),)))
 
 
 def write_members(group: h5py.Group, first: int, rows: Sequence[Array]) -> None:

@@ -50,9 +50,17 @@ def _listed(samples: list[Any]) -> Any:
 
 
 def _sampling(
-    key: str, workload: str, central: Any, mode: str, target: tuple[str, float], *,
-    check: Callable[[Any], Any] | None = None, kind: str = "Dataset", batch_size: int = BATCH, **options: Any,
-) -> Result:  # fmt: skip
+    key: str,
+    workload: str,
+    central: Any,
+    mode: str,
+    target: tuple[str, float],
+    *,
+    check: Callable[[Any], Any] | None = None,
+    kind: str = "Dataset",
+    batch_size: int = BATCH,
+    **options: Any,
+) -> Result:
     path = data.kept(f"{key}.h5t", lambda path: _write(h5torch, path, central, mode))
     theirs = getattr(h5torch, kind)(str(path), in_memory=target[0] == IN_MEMORY, **options)
     collate = _listed if isinstance(central, list) else None
@@ -163,7 +171,7 @@ def a8() -> Result:
     trials = {
         name: calls(lambda one=one: [one[row] for row in rows], len(rows))
         for name, one in datasets.items()
-    }  # type: ignore[misc]
+    }
     return race("A8", "as A1, ds[i]", trials, {ON_DISK: 3})
 
 
@@ -183,7 +191,7 @@ def a9() -> Result:
                 lambda library=library, mode=mode, central=central: _write(
                     library, WORK / "written.h5t", central, mode
                 )
-            )  # type: ignore[misc]
+            )
             for name, library in {OURS: aligned, f"h5torch, {mode}": h5torch}.items()
         }
         figures += race("A9", "", trials, {"best peer": 1}).figures
@@ -221,10 +229,15 @@ def w2() -> Result:
     path = data.kept("cells.h5ad", lambda path: anndata.AnnData(matrix).write_h5ad(path))
     backed = anndata.read_h5ad(path, backed="r")
     theirs = scDataset(
-        np.arange(ROWS), BlockShuffling(block), BATCH, fetch,
+        np.arange(ROWS),
+        BlockShuffling(block),
+        BATCH,
+        fetch,
         fetch_callback=lambda _, rows: (backed.X[rows].toarray(), rows),
-        batch_callback=lambda fetched, rows: tuple(torch.from_numpy(part[rows]) for part in fetched),
-    )  # fmt: skip
+        batch_callback=lambda fetched, rows: tuple(
+            torch.from_numpy(part[rows]) for part in fetched
+        ),
+    )
     options = {
         "batch_size": BATCH,
         "shuffle": True,

@@ -240,7 +240,7 @@ def k8() -> Result:
             lambda command=command: subprocess.run(
                 [sys.executable, *command], check=True, stdout=subprocess.DEVNULL, cwd=ROOT
             )
-        )  # type: ignore[misc]
+        )
         for name, command in commands.items()
     }
     (speed,) = race("K8", "", trials, {"import h5py": None}).figures

@@ -150,7 +150,7 @@ def d8() -> Result:
             loading.append(1 - stepping / (time.perf_counter() - began))
         weights[name] = torch.nn.utils.parameters_to_vector(model.parameters())
 
-    trials = {name: calls(lambda name=name: train(name), ROWS) for name in CLASSES}  # type: ignore[misc]
+    trials = {name: calls(lambda name=name: train(name), ROWS) for name in CLASSES}
     result = race(
         "D8", "training a 32-64-9 MLP with Adam, to the same weights", trials, {TORCH: None}
     )

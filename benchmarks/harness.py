@@ -115,7 +115,7 @@ def epochs(
         seen = np.concatenate(list(map(check, _for_a_while(start()))))
         assert repeats or len(np.unique(seen)) == len(seen), f"{name} repeats rows"
     return {
-        name: repeated(lambda start=start: rate_of(start, batch_size, rows, LONGEST))  # type: ignore[misc]
+        name: repeated(lambda start=start: rate_of(start, batch_size, rows, LONGEST))
         for name, start in starts.items()
     }
 
@@ -131,7 +131,7 @@ def _for_a_while(batches: Iterable[Any]) -> Iterator[Any]:
 def race(
     key: str, workload: str, trials: Mapping[str, Trial], targets: Mapping[str, float | None]
 ) -> Result:
-    """``targets`` has the ratio wanted over each named contender, or over the "best peer" of the rest."""
+    """``targets`` has the ratio wanted over named contenders, or the "best peer" of the rest."""
     rates = in_turn(trials, ROUNDS, RACE_SECONDS)
     figures = []
     for name, bound in targets.items():

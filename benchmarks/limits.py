@@ -32,18 +32,20 @@ try:
 {code}
 finally:
     done.set()
-print(json.dumps({{"seconds": time.perf_counter() - began, "peak": max(peak, private()) - base, "left": private() - base}} | found))
+found.update(seconds=time.perf_counter() - began, left=private() - base)
+print(json.dumps(found | {{"peak": max(peak, private()) - base}}))
 """
 
 
 def measured(code: str, baseline: str = "from easyloader import *") -> dict[str, Any]:
-    """The time and private memory of some code, over that of its baseline, and what it ``found``."""
+    """Some code's time, its private memory over its baseline's, and what it ``found``."""
     indented = "".join(f"    {line}\n" for line in code.strip().splitlines())
     return in_process(_MEASURING.format(baseline=baseline, subtracts=bool(baseline), code=indented))
 
 
 _EPOCHS = """
-loader = H5DataLoader({path!r}, ["x", "y"], batch_size=128, shuffle=True, memory_budget={budget}, grain_size={grain!r})
+options = dict(batch_size=128, shuffle=True, memory_budget={budget}, grain_size={grain!r})
+loader = H5DataLoader({path!r}, ["x", "y"], **options)
 found["rates"], found["peaks"] = [], []
 for _ in range({epochs}):
     started = time.perf_counter()
@@ -121,7 +123,8 @@ def l4() -> Result:
         with h5py.File(path, "w") as file:
             file.create_dataset("x", (10**9,), "f4")[-1] = 1
 
-    code = f"next(iter(H5DataLoader({str(data.kept('billion.h5', write))!r}, 'x', batch_size=256, shuffle=True, grain_size=4096)))"
+    path, options = data.kept("billion.h5", write), "batch_size=256, shuffle=True, grain_size=4096"
+    code = f"next(iter(H5DataLoader({str(path)!r}, 'x', {options})))"
     run = measured(code)
     figures = [
         Figure("to open it and get a batch", run["seconds"], 1, "s", True),
@@ -132,7 +135,7 @@ def l4() -> Result:
 
 @case
 def l5() -> Result:
-    baseline = "from easyloader import *; import numpy as np; x = np.ones(5 * 10**7, 'u1'); ArrayDataset(x[:9]).shuffle()"
+    baseline = "from easyloader import *; import numpy as np; x = np.ones(5 * 10**7, 'u1')"
     run = measured("dataset = ArrayDataset(x, sample_fraction=0.99); dataset.shuffle()", baseline)
     return Result(
         "L5",
@@ -166,19 +169,15 @@ found["first"] = time.perf_counter() - opened
 def l7() -> Result:
     path, _ = packed_images("gzip", 64)
     code = f"""
-loader = H5DataLoader({str(path)!r}, "x", batch_size=128, shuffle=True, grain_size="auto", sample_fraction=0.01)
+options = dict(batch_size=128, shuffle=True, grain_size="auto", sample_fraction=0.01)
+list(H5DataLoader({str(path)!r}, "x", **options))  # Imports would count as reading.
+loader = H5DataLoader({str(path)!r}, "x", **options)
 done.set(); watcher.join()
 before = field("/proc/self/io", "rchar")
 list(loader)
 found["read"] = field("/proc/self/io", "rchar") - before
 """
-    share = (
-        100
-        * measured(
-            code, "from easyloader import *; import imagecodecs; imagecodecs.deflate_decode"
-        )["read"]
-        / path.stat().st_size
-    )
+    share = 100 * measured(code)["read"] / path.stat().st_size
     return Result(
         "L7", "a 1% sample of Z1's file", [Figure("of the file read", share, 1.1, "%", True)]
     )

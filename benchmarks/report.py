@@ -45,7 +45,12 @@ def _amount(value: float, unit: str) -> str:
 def _target(figure: Figure) -> str:
     if figure.bound is None:
         return ""
-    return f"{'≤ ' * figure.at_most}{_amount(figure.bound, figure.unit)}{'' if figure.met else ', missed'}"
+    wanted = "at most " * figure.at_most + _amount(figure.bound, figure.unit)
+    return f" (target {wanted}{'' if figure.met else ', missed'})"
+
+
+def _line(figure: Figure) -> str:
+    return f"{_amount(figure.value, figure.unit)} {figure.name}{_target(figure)}"
 
 
 def show(result: Result) -> None:
@@ -53,8 +58,7 @@ def show(result: Result) -> None:
     for name, rate in sorted(result.rates.items(), key=lambda item: -item[1].median):
         print(f"      {name:32}{_rate(rate)} rows/s")
     for figure in result.figures:
-        target = f"  [target {_target(figure)}]" if figure.bound is not None else ""
-        print(f"    > {_amount(figure.value, figure.unit)} {figure.name}{target}", flush=True)
+        print(f"    > {_line(figure)}", flush=True)
 
 
 def _load(text: str) -> Result:
@@ -74,10 +78,7 @@ def save(result: Result) -> None:
     )
     FIGURES.mkdir(exist_ok=True)
     ours = _rate(result.rates[OURS]) if result.rates else ""
-    results = "\n".join(
-        f"| {_amount(one.value, one.unit)} {one.name}{f' ({_target(one)})' * (one.bound is not None)}"
-        for one in result.figures
-    )
+    results = "\n".join(f"| {_line(figure)}" for figure in result.figures)
     rows = (
         [row for row in csv.reader(table.open(newline="")) if row[0] != result.key]
         if table.exists()

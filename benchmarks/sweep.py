@@ -50,7 +50,7 @@ def loop(
             repeated(lambda start=start: rate_of(start, 1, 10**12, SECONDS))
             for start in (ours, theirs)
         ),
-    )  # type: ignore[misc]
+    )
 
 
 def _tensors(*arrays: Any) -> torch_data.TensorDataset:
@@ -78,21 +78,42 @@ def u1() -> Result:
     many = {str(key): data.table(20_000, 1)[:, 0] for key in range(300)}
     tokens = np.fromiter((np.arange(5 + row % 90) for row in range(50_000)), object)
     sparse = scipy.sparse.random(30_000, 900, 0.02, "csr", np.float32, np.random.default_rng(0))
-    return Result("U1", "epochs over arrays", [
-        _arrays("100 rows", x[:100], 10),
-        _arrays("50M rows of 4 bytes", np.ones(5 * 10**7, "f4"), 4096),
-        _arrays("batches of 1", x, 1),
-        _arrays("batches of 65,536", x, 65_536),
-        _arrays("rows of 4 MB", data.table(100, 10**6), 4),
-        _arrays("unshuffled", x, 100, shuffle=False),
-        _arrays("Fortran order", np.asfortranarray(x), 100),
-        loop("torch's BatchSampler: 300 arrays", lambda: ArrayDataLoader(many, batch_size=100, shuffle=True),
-             lambda: _by_lists(_tensors(*many.values()), 100)),
-        loop("pad_sequence: padded rows", lambda: ArrayDataLoader(tokens, batch_size=100, shuffle=True, pad_value=0),
-             lambda: Torch(tokens, 100, True, collate_fn=lambda rows: pad_sequence(list(map(torch.from_numpy, rows)), True))),
-        loop("SciPy's indexing: sparse rows", lambda: ArrayDataLoader(sparse, batch_size=100, shuffle=True),
-             lambda: (torch.from_numpy(sparse[rows.numpy()].toarray()) for rows in torch.randperm(30_000).split(100))),
-    ])  # fmt: skip
+    return Result(
+        "U1",
+        "epochs over arrays",
+        [
+            _arrays("100 rows", x[:100], 10),
+            _arrays("50M rows of 4 bytes", np.ones(5 * 10**7, "f4"), 4096),
+            _arrays("batches of 1", x, 1),
+            _arrays("batches of 65,536", x, 65_536),
+            _arrays("rows of 4 MB", data.table(100, 10**6), 4),
+            _arrays("unshuffled", x, 100, shuffle=False),
+            _arrays("Fortran order", np.asfortranarray(x), 100),
+            loop(
+                "torch's BatchSampler: 300 arrays",
+                lambda: ArrayDataLoader(many, batch_size=100, shuffle=True),
+                lambda: _by_lists(_tensors(*many.values()), 100),
+            ),
+            loop(
+                "pad_sequence: padded rows",
+                lambda: ArrayDataLoader(tokens, batch_size=100, shuffle=True, pad_value=0),
+                lambda: Torch(
+                    tokens,
+                    100,
+                    True,
+                    collate_fn=lambda rows: pad_sequence(list(map(torch.from_numpy, rows)), True),
+                ),
+            ),
+            loop(
+                "SciPy's indexing: sparse rows",
+                lambda: ArrayDataLoader(sparse, batch_size=100, shuffle=True),
+                lambda: (
+                    torch.from_numpy(sparse[rows.numpy()].toarray())
+                    for rows in torch.randperm(30_000).split(100)
+                ),
+            ),
+        ],
+    )
 
 
 def _slices(path: Path, batch_size: int) -> Iterable[Any]:
@@ -167,23 +188,43 @@ def u2() -> Result:
     paths = list(data.kept("many", _many_files).iterdir())
     records = data.kept("records.h5", _records)
     each_file = lambda: Torch(torch_data.ConcatDataset(map(peers.H5Items, paths)), 100, True)  # noqa: E731
-    return Result("U2", "first epochs over HDF5, with opening", [
-        _file("100 rows", data.h5_file("tiny", data.table(100)), 10),
-        _file("50M rows of 4 bytes", data.h5_file("narrow", np.ones(5 * 10**7, "f4")), 4096),
-        _file("batches of 1", plain, 1),
-        _file("batches of 65,536", plain, 65_536),
-        _file("rows of 4 MB", data.h5_file("wide", data.table(100, 10**6)), 4),
-        _file("300 keys", data.kept("keys.h5", _many_keys), 100),
-        _file("a 5% sample", plain, 100, sample_fraction=0.05),
-        _file("uncompressed chunks", data.h5_file("chunks", data.table(300_000, 20), chunks=(500, 20)), 100),
-        _file("gzip, 8x the budget", packed, 100, memory_budget=3 * 10**6),
-        _file("unshuffled", plain, 100, shuffle=False),
-        _file("unshuffled, batches of 65,536", plain, 65_536, shuffle=False),
-        _file("unshuffled gzip", packed, 100, shuffle=False),
-        loop("torch, per item: 2,000 files", lambda: H5DataLoader(paths, batch_size=100, shuffle=True), each_file),
-        loop("torch, per item: 2,000 files, 4x the budget", lambda: H5DataLoader(paths, batch_size=100, shuffle=True, memory_budget=10**7), each_file),
-        loop("torch, per item: a group for each row", lambda: H5DataLoader(records, ["*/x", "*/y"], batch_size=100, shuffle=True), lambda: _each_record(records)),
-    ])  # fmt: skip
+    return Result(
+        "U2",
+        "first epochs over HDF5, with opening",
+        [
+            _file("100 rows", data.h5_file("tiny", data.table(100)), 10),
+            _file("50M rows of 4 bytes", data.h5_file("narrow", np.ones(5 * 10**7, "f4")), 4096),
+            _file("batches of 1", plain, 1),
+            _file("batches of 65,536", plain, 65_536),
+            _file("rows of 4 MB", data.h5_file("wide", data.table(100, 10**6)), 4),
+            _file("300 keys", data.kept("keys.h5", _many_keys), 100),
+            _file("a 5% sample", plain, 100, sample_fraction=0.05),
+            _file(
+                "uncompressed chunks",
+                data.h5_file("chunks", data.table(300_000, 20), chunks=(500, 20)),
+                100,
+            ),
+            _file("gzip, 8x the budget", packed, 100, memory_budget=3 * 10**6),
+            _file("unshuffled", plain, 100, shuffle=False),
+            _file("unshuffled, batches of 65,536", plain, 65_536, shuffle=False),
+            _file("unshuffled gzip", packed, 100, shuffle=False),
+            loop(
+                "torch, per item: 2,000 files",
+                lambda: H5DataLoader(paths, batch_size=100, shuffle=True),
+                each_file,
+            ),
+            loop(
+                "torch, per item: 2,000 files, 4x the budget",
+                lambda: H5DataLoader(paths, batch_size=100, shuffle=True, memory_budget=10**7),
+                each_file,
+            ),
+            loop(
+                "torch, per item: a group for each row",
+                lambda: H5DataLoader(records, ["*/x", "*/y"], batch_size=100, shuffle=True),
+                lambda: _each_record(records),
+            ),
+        ],
+    )
 
 
 @case
@@ -203,21 +244,61 @@ def u3() -> Result:
     def first(name: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> Figure:
         return call(name, lambda: next(iter(ours())), lambda: next(iter(theirs())))
 
-    return Result("U3", "single calls", [
-        first("torch: building and a first batch, arrays", lambda: ArrayDataLoader([x, y], batch_size=100, shuffle=True), lambda: Torch(_tensors(x, y), 100, True)),
-        first("torch: the same, DataFrame", lambda: DFDataLoader(frame, batch_size=100, shuffle=True), lambda: Torch(_tensors(frame.to_numpy()), 100, True)),
-        first("torch: the same, HDF5", lambda: H5DataLoader(plain, batch_size=100, shuffle=True), lambda: Torch(peers.H5Items(plain), 100, True)),
-        each("TensorDataset: ds[i]", arrays, tensors),
-        each("iloc: ds[i]", DFDataset(frame), frame.iloc),
-        each("h5py: ds[i]", H5Dataset(plain), peers.H5Items(plain)),
-        each("h5py: ds[i], gzip", H5Dataset(packed), peers.H5Items(packed)),
-        each("h5py: ds[i], gzip, 8x the budget", H5Dataset(packed, memory_budget=3 * 10**6), peers.H5Items(packed)),
-        call("NumPy: shuffle(), then ids", lambda: (arrays.shuffle(), arrays.ids), lambda: names[np.random.permutation(len(y))]),
-        call("NumPy: sample()", lambda: ArrayDataset(y).sample(0.1), lambda: np.sort(np.random.choice(len(y), 30_000, replace=False))),
-        call("random_split: split()", lambda: arrays.split([0.8, 0.2]), lambda: torch_data.random_split(tensors, [0.8, 0.2])),
-        call("scikit-learn: stratified split()", lambda: ArrayDataset(y).split([0.8, 0.2], stratify=labels), lambda: train_test_split(y, stratify=labels)),
-        call("scikit-learn: grouped split()", lambda: ArrayDataset(y).split([0.8, 0.2], groups=groups), lambda: next(GroupShuffleSplit().split(y, groups=groups))),
-    ])  # fmt: skip
+    return Result(
+        "U3",
+        "single calls",
+        [
+            first(
+                "torch: building and a first batch, arrays",
+                lambda: ArrayDataLoader([x, y], batch_size=100, shuffle=True),
+                lambda: Torch(_tensors(x, y), 100, True),
+            ),
+            first(
+                "torch: the same, DataFrame",
+                lambda: DFDataLoader(frame, batch_size=100, shuffle=True),
+                lambda: Torch(_tensors(frame.to_numpy()), 100, True),
+            ),
+            first(
+                "torch: the same, HDF5",
+                lambda: H5DataLoader(plain, batch_size=100, shuffle=True),
+                lambda: Torch(peers.H5Items(plain), 100, True),
+            ),
+            each("TensorDataset: ds[i]", arrays, tensors),
+            each("iloc: ds[i]", DFDataset(frame), frame.iloc),
+            each("h5py: ds[i]", H5Dataset(plain), peers.H5Items(plain)),
+            each("h5py: ds[i], gzip", H5Dataset(packed), peers.H5Items(packed)),
+            each(
+                "h5py: ds[i], gzip, 8x the budget",
+                H5Dataset(packed, memory_budget=3 * 10**6),
+                peers.H5Items(packed),
+            ),
+            call(
+                "NumPy: shuffle(), then ids",
+                lambda: (arrays.shuffle(), arrays.ids),
+                lambda: names[np.random.permutation(len(y))],
+            ),
+            call(
+                "NumPy: sample()",
+                lambda: ArrayDataset(y).sample(0.1),
+                lambda: np.sort(np.random.choice(len(y), 30_000, replace=False)),
+            ),
+            call(
+                "random_split: split()",
+                lambda: arrays.split([0.8, 0.2]),
+                lambda: torch_data.random_split(tensors, [0.8, 0.2]),
+            ),
+            call(
+                "scikit-learn: stratified split()",
+                lambda: ArrayDataset(y).split([0.8, 0.2], stratify=labels),
+                lambda: train_test_split(y, stratify=labels),
+            ),
+            call(
+                "scikit-learn: grouped split()",
+                lambda: ArrayDataset(y).split([0.8, 0.2], groups=groups),
+                lambda: next(GroupShuffleSplit().split(y, groups=groups)),
+            ),
+        ],
+    )
 
 
 def _training(batches: Iterable[Any]) -> Iterable[None]:
@@ -246,21 +327,61 @@ def u4() -> Result:
         )
 
     shuffled = {"batch_size": 100, "shuffle": True}
-    return Result("U4", "other arguments, and beside a training step", [
-        swap("a list of batches", tensors, batch_sampler=lists),
-        swap("a custom sampler, batches of 1", tensors, sampler=range(len(x))),
-        swap("collate_fn", tensors, collate_fn=lambda rows: torch_data.default_collate(rows), **shuffled),
-        swap("collate_fn, 2 workers", tensors, collate_fn=lambda rows: torch_data.default_collate(rows), num_workers=2, **shuffled),
-        swap("2 workers", tensors, num_workers=2, **shuffled),
-        swap("ConcatDataset", halves, **shuffled),
-        swap("StackDataset", torch_data.StackDataset(tensors, tensors), **shuffled),
-        loop("h5py's sorted lists: the tenth epoch of a split", lambda: tenth, lambda: _lists(packed, 100)),
-        loop("h5py, per item: windows", lambda: easyloader.DataLoader(windows, 100, True),
-             lambda: Torch(range(len(windows)), 100, True, collate_fn=lambda rows: torch.from_numpy(np.stack([stored[row : row + 30] for row in rows])))),
-        loop("h5py's slices: training on gzip, 8x the budget",
-             lambda: _training(H5DataLoader(packed, ["x", "y"], batch_size=1000, shuffle=True, grain_size="auto", memory_budget=3 * 10**6)),
-             lambda: _training(peers.grain_slices(packed, 1000, 500))),
-    ])  # fmt: skip
+    return Result(
+        "U4",
+        "other arguments, and beside a training step",
+        [
+            swap("a list of batches", tensors, batch_sampler=lists),
+            swap("a custom sampler, batches of 1", tensors, sampler=range(len(x))),
+            swap(
+                "collate_fn",
+                tensors,
+                collate_fn=lambda rows: torch_data.default_collate(rows),
+                **shuffled,
+            ),
+            swap(
+                "collate_fn, 2 workers",
+                tensors,
+                collate_fn=lambda rows: torch_data.default_collate(rows),
+                num_workers=2,
+                **shuffled,
+            ),
+            swap("2 workers", tensors, num_workers=2, **shuffled),
+            swap("ConcatDataset", halves, **shuffled),
+            swap("StackDataset", torch_data.StackDataset(tensors, tensors), **shuffled),
+            loop(
+                "h5py's sorted lists: the tenth epoch of a split",
+                lambda: tenth,
+                lambda: _lists(packed, 100),
+            ),
+            loop(
+                "h5py, per item: windows",
+                lambda: easyloader.DataLoader(windows, 100, True),
+                lambda: Torch(
+                    range(len(windows)),
+                    100,
+                    True,
+                    collate_fn=lambda rows: torch.from_numpy(
+                        np.stack([stored[row : row + 30] for row in rows])
+                    ),
+                ),
+            ),
+            loop(
+                "h5py's slices: training on gzip, 8x the budget",
+                lambda: _training(
+                    H5DataLoader(
+                        packed,
+                        ["x", "y"],
+                        batch_size=1000,
+                        shuffle=True,
+                        grain_size="auto",
+                        memory_budget=3 * 10**6,
+                    )
+                ),
+                lambda: _training(peers.grain_slices(packed, 1000, 500)),
+            ),
+        ],
+    )
 
 
 def _store(frame: Any) -> None:
@@ -295,13 +416,42 @@ def u5() -> Result:
         )
 
     european = {"sep": ";", "decimal": ","}
-    return Result("U5", "other conversions", [
-        converting("pandas: 785 columns", "wide.csv", lambda path: wide.to_csv(path, index=False), pd.read_csv),
-        converting("pandas: decimal commas", "european.csv", lambda path: frame.to_csv(path, index=False, **european), lambda path: pd.read_csv(path, **european)),
-        converting("pandas: gzip", "packed.csv.gz", lambda path: frame.to_csv(path, index=False), pd.read_csv),
-        converting("pandas: JSON Lines", "lines.jsonl", lambda path: frame.to_json(path, orient="records", lines=True), lambda path: pd.read_json(path, lines=True)),
-        converting("json.load: --records", "keyed.json", lambda path: frame.to_json(path, orient="table", index=False),
-                   lambda path: pd.DataFrame(json.loads(path.read_bytes())["data"]), records="data"),
-        converting("pandas: Parquet", "table.parquet", frame.to_parquet, pd.read_parquet),
-        converting("h5py: repacking gzip", "packed.h5", lambda _: _files(), h5py.File),
-    ])  # fmt: skip
+    return Result(
+        "U5",
+        "other conversions",
+        [
+            converting(
+                "pandas: 785 columns",
+                "wide.csv",
+                lambda path: wide.to_csv(path, index=False),
+                pd.read_csv,
+            ),
+            converting(
+                "pandas: decimal commas",
+                "european.csv",
+                lambda path: frame.to_csv(path, index=False, **european),
+                lambda path: pd.read_csv(path, **european),
+            ),
+            converting(
+                "pandas: gzip",
+                "packed.csv.gz",
+                lambda path: frame.to_csv(path, index=False),
+                pd.read_csv,
+            ),
+            converting(
+                "pandas: JSON Lines",
+                "lines.jsonl",
+                lambda path: frame.to_json(path, orient="records", lines=True),
+                lambda path: pd.read_json(path, lines=True),
+            ),
+            converting(
+                "json.load: --records",
+                "keyed.json",
+                lambda path: frame.to_json(path, orient="table", index=False),
+                lambda path: pd.DataFrame(json.loads(path.read_bytes())["data"]),
+                records="data",
+            ),
+            converting("pandas: Parquet", "table.parquet", frame.to_parquet, pd.read_parquet),
+            converting("h5py: repacking gzip", "packed.h5", lambda _: _files(), h5py.File),
+        ],
+    )

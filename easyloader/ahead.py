@@ -26,7 +26,7 @@ def _enrol(started: list[threading.Thread], closed: threading.Event) -> None:
 
 
 class Ahead:
-    """Once closed, and in a forked child, which has none of its threads, the caller does the work."""
+    """Once closed, or in a forked child, which lacks its threads, the caller does the work."""
 
     def __init__(self, threads: int, timeout: float = 0) -> None:
         self._timeout, self._pid = timeout, os.getpid()

@@ -50,10 +50,13 @@ class Inspection(TypedDict):
 
 def _first_names(group: h5py.Group, count: int) -> list[str]:
     names: list[bytes] = []
-    native = h5py.h5.ITER_NATIVE  # Any other order has HDF5 list the whole group first.
-    group.id.links.iterate(
-        lambda name: names.append(name) or len(names) >= count or None, order=native
-    )  # type: ignore[func-returns-value]
+
+    def add(name: bytes) -> bool | None:
+        names.append(name)
+        return len(names) >= count or None
+
+    # Any other order has HDF5 list the whole group first.
+    group.id.links.iterate(add, order=h5py.h5.ITER_NATIVE)
     return [name.decode("utf-8", "surrogateescape") for name in names]
 
 
@@ -100,7 +103,7 @@ def _advice(report: KeyReport, dataset: h5py.Dataset) -> Iterator[str]:
         return
     band_bytes = min(dataset.chunks[0], len(dataset)) * report["nbytes"] // len(dataset)
     if report["nbytes"] > DEFAULT_BUDGET:
-        yield 'decoded, it exceeds the default memory_budget; shuffle with grain_size="auto", or raise the budget'
+        yield 'decoded, it exceeds the default memory_budget; raise that or use grain_size="auto"'
     if dataset.chunks[1:] != dataset.shape[1:]:
         yield f"its chunks cut across rows, so one row decodes {band_bytes:,} bytes; {_REPACK}"
     elif band_bytes > _LARGE_CHUNK:

@@ -83,8 +83,8 @@ def _matching(column: Column, key: str, pattern: str) -> Array:
     if 0 < len(partly) < len(matched):
         grouped = f"(?:{pattern})" if "|" in pattern else pattern
         raise ValueError(
-            f"{pattern!r} matches some labels of {key!r} whole and {listing(partly)} by prefix only; "
-            f"write {grouped}$ for the first kind, or {grouped}.* for both"
+            f"{pattern!r} matches some labels of {key!r} whole and {listing(partly)} by prefix "
+            f"only; write {grouped}$ for the first kind, or {grouped}.* for both"
         )
     if labels and not matched:
         warnings.warn(
@@ -196,7 +196,7 @@ def _bounds(length: int, size: int, overlap: int, given: Any) -> Ints:
     bounds = np.asarray(given)
     if bounds.ndim != 2 or bounds.shape[1] != 2 or (bounds.size and bounds.dtype.kind not in "iu"):
         raise ValueError(
-            f"window_indices must be integer rows of (start, stop), not {bounds.dtype} {bounds.shape}"
+            f"window_indices must be rows of two integers, not {bounds.dtype} {bounds.shape}"
         )
     starts, stops = bounds.T
     unusable = (starts < 0) | (starts >= stops) | (stops > length)

@@ -99,7 +99,7 @@ class File(h5py.File):  # type: ignore[misc]
 
     def to_dict(self) -> Group:
         """The whole file in memory, which the datasets take in place of a file."""
-        return read_all(self)  # type: ignore[no-any-return]
+        return read_all(self)
 
     def _require_writable(self) -> None:
         if self.mode == "r":

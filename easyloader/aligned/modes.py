@@ -24,9 +24,9 @@ def _array(data: Any, what: str) -> Array:
         raise ValueError(
             f'the rows of {what} differ in shape; use mode "vlen" or "separate"'
         ) from None
-    if array.dtype.kind in "OT" and len(types := set(map(type, array.flat))) == 1:
-        if issubclass(types.pop(), str | bytes | int | float):
-            array = np.array(array.tolist())
+    types = set(map(type, array.flat)) if array.dtype.kind in "OT" else set()
+    if len(types) == 1 and issubclass(types.pop(), str | bytes | int | float):
+        array = np.array(array.tolist())
     if array.dtype.kind not in "biufcSU":
         raise ValueError(f"{what} must hold numbers or text, not {array.dtype}")
     return array

@@ -57,8 +57,8 @@ def draw(benchmark: "Benchmark", path: PathLike) -> None:
         one.spines[["top", "right"]].set_visible(False)
     cache = "cold" if benchmark["cold"] else "warm"
     figure.suptitle(
-        f"{os.path.basename(benchmark['path'])}: batches of {benchmark['batch_size']}, {cache} cache; "
-        f"recommended: grain_size={benchmark['recommended']}",
+        f"{os.path.basename(benchmark['path'])}: batches of {benchmark['batch_size']}, "
+        f"{cache} cache; recommended: grain_size={benchmark['recommended']}",
         parse_math=False,
     )
     figure.savefig(path, dpi=110)

@@ -82,7 +82,7 @@ class _PerItem(torch.utils.data.Dataset[Any]):
                 data[indptr[row] : indptr[row + 1]],
                 indices[indptr[row] : indptr[row + 1]],
             )
-        return node.__getitem__  # type: ignore[no-any-return]
+        return node.__getitem__
 
     def __len__(self) -> int:
         return self._length
@@ -122,7 +122,9 @@ class _Sweep:
         with self._dataset("auto") as dataset:
             self.rows, self.auto_grain = len(dataset), dataset.grain_size
             self.row_bytes = sum(column.row_bytes for column in leaves(dataset._table.fields))
-            self._names = dataset.ids if any("*" in key for key in self.keys) else range(self.rows)
+            self._names: Any = (
+                dataset.ids if any("*" in key for key in self.keys) else range(self.rows)
+            )
         if not self.rows:
             raise ValueError(f"{self.path} has no rows to load")
 
@@ -176,9 +178,10 @@ class _Sweep:
         entropies = {}
         rng = np.random.default_rng(0)
         count = min(self.rows, _MIXED_BATCHES * self._batch_size)
-        with self._dataset(1, [self.keys[0], label]) as both, self._dataset(1, [label]) as labels:
-            del both
-            drawn = {None: rng.choice(self.rows, count, replace=False)}
+        with self._dataset(1, [label]) as labels:
+            if len(labels) != self.rows:
+                raise ValueError(f"{label!r} has {len(labels)} labels for {self.rows} rows")
+            drawn: dict[Any, Any] = {None: rng.choice(self.rows, count, replace=False)}
             for grain in grains:
                 with self._dataset(grain) as dataset:
                     drawn[grain] = np.fromiter(
@@ -264,7 +267,7 @@ def bench_h5(
     if cold and not drop_pages(sweep.path):
         cold = False
         notes.append(
-            "this file's pages cannot be dropped from the cache here, so the rates are for a warm one"
+            "this file's pages cannot be dropped from the cache here, so the cache is warm"
         )
     if not cold:
         sequential_read(sweep.path, seconds / 6)

@@ -86,11 +86,19 @@ def show_inspection(inspection: "Inspection") -> None:
         "auto grain",
     ]
     rows = (
-        [one["key"], _shape(one["shape"]), one["dtype"], _shape(one["chunks"]), one["compression"],
-         _size(one["nbytes"]), _size(one["stored_bytes"]), "direct" if one["direct"] else one["read_path"],
-         one["auto_grain"]]
+        [
+            one["key"],
+            _shape(one["shape"]),
+            one["dtype"],
+            _shape(one["chunks"]),
+            one["compression"],
+            _size(one["nbytes"]),
+            _size(one["stored_bytes"]),
+            "direct" if one["direct"] else one["read_path"],
+            one["auto_grain"],
+        ]
         for one in keys
-    )  # fmt: skip
+    )
     _table(headings, rows, {"size", "stored", "auto grain"})
     say(f"{one['key']}: not direct: {one['reason']}" for one in keys if not one["direct"])
     say(f"{one['key']}: {advice}" for one in keys for advice in one["advice"])
@@ -99,10 +107,13 @@ def show_inspection(inspection: "Inspection") -> None:
 
 def show_benchmark(benchmark: "Benchmark") -> None:
     cache = "cold" if benchmark["cold"] else "warm"
-    say([
-        f"{benchmark['path']}: {benchmark['rows']:,} rows of {', '.join(benchmark['keys'])}",
-        f"batches of {benchmark['batch_size']}, {cache} cache; auto is {benchmark['auto_grain']:,} rows",
-    ])  # fmt: skip
+    say(
+        [
+            f"{benchmark['path']}: {benchmark['rows']:,} rows of {', '.join(benchmark['keys'])}",
+            f"batches of {benchmark['batch_size']}, {cache} cache; "
+            f"auto is {benchmark['auto_grain']:,} rows",
+        ]
+    )
     rows = (
         [one["name"], f"{one['rows_per_s']:,.0f}", f"{one['mb_per_s']:,.1f}",
          None if one["mixing"] is None else f"{one['mixing']:.2f}"]

@@ -128,7 +128,7 @@ class Budget:
             elif isinstance(order, Whole):
                 blocks = len(order) // block
             else:
-                blocks = np.count_nonzero(np.bincount(order.rows() // block))
+                blocks = int(np.count_nonzero(np.bincount(order.rows() // block)))
             if blocks * block * cache.nbytes / self._length > self._grains_held(
                 _BLOCKS
             ) * self._footprint(cache):

@@ -96,7 +96,7 @@ def _ragged(name: str, shape: tuple[int, ...], items: list[Any]) -> Column:
         dtype = np.result_type(*dtypes)
     else:
         raise _unusable(name, {dtype.type for dtype in dtypes})
-    if len(dtypes) > 1 and dtype != object:
+    if len(dtypes) > 1 and not dtype.hasobject:
         arrays = [checked_cast(array, dtype, name, exact=True) for array in arrays]
     inner = common_shape({array.shape[1:] for array in filled}, name)
     if inner:

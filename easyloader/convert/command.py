@@ -166,5 +166,6 @@ def _report(target: Path, writer: Writer, has_ids: bool) -> Conversion:
         "rows": rows,
         "keys": list(writer.rows),
         "notes": writer.notes,
-        "load": f"from easyloader import H5DataLoader; loader = H5DataLoader({', '.join(arguments)})",
+        "load": "from easyloader import H5DataLoader; "
+        f"loader = H5DataLoader({', '.join(arguments)})",
     }

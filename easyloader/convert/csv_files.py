@@ -106,7 +106,8 @@ class CsvFile(TableFile):
 
     def _too_long(self) -> ValueError:
         return ValueError(
-            f"{self.path} has a row longer than the limit of {LONGEST_ROW >> 20} MiB, or a quote that is never closed"
+            f"{self.path} has a row longer than the limit of {LONGEST_ROW >> 20} MiB, "
+            "or a quote that is never closed"
         )
 
     def _rows(self, strict: bool = False) -> Iterator[Row]:
@@ -133,8 +134,8 @@ class CsvFile(TableFile):
         for row in self._rows(strict=True):
             if len(row.cells) != len(self._names):
                 raise ValueError(
-                    f"line {row.first} of {self.path} has {len(row.cells)} cells, but the table has "
-                    f"{len(self._names)} columns; mend it, or check --delimiter and --skip-rows"
+                    f"line {row.first} of {self.path} has {len(row.cells)} cells, but the table "
+                    f"has {len(self._names)} columns; mend it, or check --delimiter and --skip-rows"
                 )
 
     def batches(self) -> Iterator[tuple[Batch, int, int]]:

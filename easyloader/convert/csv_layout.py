@@ -34,9 +34,8 @@ def rows_of(
     reader, last = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict), 0  # type: ignore[arg-type]
     try:
         for cells in reader:
-            if len(cells) == 1 or any(cell.strip() for cell in cells):
-                if len(cells) > 1 or cells[0].strip() or not cells[0]:
-                    yield Row(last + 1, reader.line_num, cells)
+            if cells == [""] or any(cell.strip() for cell in cells):  # "" is a missing value.
+                yield Row(last + 1, reader.line_num, cells)
             last = reader.line_num
     except csv.Error as error:
         raise csv.Error(
@@ -111,6 +110,12 @@ def _titles(rows: list[Row], width: int) -> list[Row]:
     return []
 
 
+def _stands_apart(first: Row, below: list[Row]) -> bool:
+    """Whether a blank line follows only the first row, and what comes next could be a header."""
+    gaps = [later.first > earlier.last + 1 for earlier, later in pairwise([first, *below[:2]])]
+    return gaps in ([True], [True, False]) and not _is_number(below[0].cells[0])
+
+
 def _header_in(rows: list[Row], width: int) -> list[Row]:
     """The titles above the header, where there is no doubt about it."""
     titles = _titles(rows, width)
@@ -121,14 +126,8 @@ def _header_in(rows: list[Row], width: int) -> list[Row]:
     elif len(titles[-1].filled if titles else ()) > 1 and titles[-1].last + 1 == header.first:
         if not _numeric_columns(below, width):
             doubt = f"line {titles[-1].first} may be a title, or a header that is too short or long"
-    elif (
-        width == 1
-        and below
-        and below[0].first > header.last + 1
-        and not _is_number(below[0].cells[0])
-    ):
-        if len(below) < 2 or below[1].first == below[0].last + 1:
-            doubt = f"line {header.first} may be a title or the header"
+    elif width == 1 and _stands_apart(header, below):
+        doubt = f"line {header.first} may be a title or the header"
     if doubt is not None:
         above = (
             f", and line {titles[-1].first} has {len(titles[-1].cells)} cells, not {width}"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from easyloader.ahead import Ahead
 from easyloader.columns.base import Array, Form, objects
@@ -83,9 +83,7 @@ def _decode(path: str, size: tuple[int, int] | None, formats: list[str]) -> Imag
         image = image if image.mode == "RGB" else image.convert("RGB")
         return image if size is None or image.size == size[::-1] else image.resize(size[::-1])
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = (
-            "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else error
-        )
+        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise ValueError(f"{path} cannot be read as an image: {cause}") from None
 
 
@@ -122,8 +120,9 @@ def write_images(source: Path, writer: Writer, size: tuple[int, int] | None) -> 
     formats = [name for name in dict.fromkeys(_SUFFIXES.values()) if name in Image.OPEN]
     first = _decode(f"{source}/{names[0]}", None, formats)
     shape = (*(size or (first.height, first.width)), 3)
+    # One more than there are cores, to run while another waits for the GIL.
     threads = (
-        usable_cores()
+        usable_cores() + 1
         if max(first.height * first.width, shape[0] * shape[1]) >= _THREADED_PIXELS
         else 1
     )

@@ -56,7 +56,7 @@ class Block(NamedTuple):
     commas: Ints | None
 
     def as_lines(self) -> bytes | None:
-        """The records without commas between them, or None if those are not where they should be."""
+        """The records without the commas between them; None if one is not in its place."""
         if self.commas is None:
             return self.text
         codes = np.frombuffer(self.text, np.uint8).copy()

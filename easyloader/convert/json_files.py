@@ -114,7 +114,7 @@ def _visit(value: Any, path: Path, depth: int, found: dict[tuple[Path, int], set
 
 
 class JsonFile(TableFile):
-    """Arrow parses what it can read exactly. Python's parser takes the rest, with odd fields as text."""
+    """Arrow parses what it can read exactly; Python the rest, with its odd fields as text."""
 
     most_columns = MOST_KEYS
 

@@ -84,7 +84,7 @@ class Ambiguous(ValueError):
 def choose(
     field: Field, readings: list[Reading], locate: Locator, *, required: bool = False
 ) -> Reading | None:
-    """The reading that fits every filled cell, or None for text. Nearly every cell is an error."""
+    """The reading that fits all filled cells, or None for text. Nearly all is an error."""
     most_strays = field.count if required else max(1, (1 - _NEARLY_ALL) * field.count + 1e-6)
     tallies = [tally for one in readings if (tally := _tally(field, one, most_strays))]
     if not required:
@@ -103,8 +103,8 @@ def choose(
     if required or best.strays == 1 or best.fitting >= _NEARLY_ALL * (best.fitting + best.strays):
         row, text = best.first_stray
         raise ValueError(
-            f"column {field.name!r} holds {best.reading.noun}s, but {locate(row)} has {text!r:.80}; "
-            f"mend it, or keep the column as text with --dtype {field.name}=str"
+            f"column {field.name!r} holds {best.reading.noun}s, but {locate(row)} has "
+            f"{text!r:.80}; mend it, or keep the column as text with --dtype {field.name}=str"
             + (
                 "; if that line is the header, pass --skip-rows"
                 if row < 3 and "line" in locate(row)
@@ -127,6 +127,7 @@ def _ambiguity(
             f"{found}, whose mark may be decimal or part thousands; pass --decimal . or --decimal ,"
         )
     return (
-        f"{found}, where day and month cannot be told apart; pass --dtype '{field.name}={one.form}', "
+        f"{found}, where day and month cannot be told apart; "
+        f"pass --dtype '{field.name}={one.form}', "
         f"--dtype '{field.name}={other.form}' or --dtype '{field.name}=str'"
     )

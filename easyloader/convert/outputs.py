@@ -47,10 +47,12 @@ class Output:
             for first, piece in field.pieces():
                 self._survey(first, piece)
         dtype = self._choose_type()
-        sizes = tuple(next(iter(found), 0) if len(found) < 2 else None for found in self._sizes)
+        sizes: Any = tuple(
+            min(found, default=0) if len(found) < 2 else None for found in self._sizes
+        )
         self.form = (
             Form(Kind.RAGGED, dtype, (), sizes) if None in sizes else Form.plain(dtype, sizes)
-        )  # type: ignore[arg-type]
+        )
 
     def _parsed(self, reading: Reading, cells: pa.Array) -> pa.Array:
         try:
@@ -91,7 +93,7 @@ class Output:
         types = self._field.types
         if self._is_text:
             pads_little = self._widest <= _PADDING + 2 * self._text_bytes / max(self._cells, 1)
-            return h5py.string_dtype(length=max(self._widest, 1) if pads_little else None)  # type: ignore[no-any-return]
+            return h5py.string_dtype(length=max(self._widest, 1) if pads_little else None)
         for kind in types:
             if family(kind) not in ("number", "time", "bool"):
                 raise ValueError(f"{self.name} is of type {kind}, which HDF5 lacks")
@@ -163,7 +165,8 @@ class Output:
                 row = int(bounds.searchsorted(uneven.argmax(), "right")) - 1
                 raise ValueError(
                     f"{self.name} has lists of unequal lengths within {self._locate(first + row)}, "
-                    f"which no array can hold; pass --dtype {self._field.name}=str to keep them as JSON"
+                    f"which no array can hold; to keep them as JSON, pass --dtype "
+                    f"{self._field.name}=str"
                 )
             shapes.append(own)
             bounds = offsets_of(lengths)[bounds]

@@ -75,7 +75,8 @@ class _Pass:
                     self.fields[path].add(len(self.spool.batches), piece)
                 if len(self.fields) > self._table.most_columns:
                     raise ValueError(
-                        f"{self._table.path} has more than the limit of {self._table.most_columns} columns"
+                        f"{self._table.path} has more columns than the limit of "
+                        f"{self._table.most_columns}"
                     )
                 self.spool.batches.append(len(batch[0][1]))
                 writer.progress("reading", done, total)
@@ -133,7 +134,8 @@ def _wanted_type(name: str, given: Any) -> Any:
         dtype = None
     if dtype is None or dtype.kind not in "biuf":
         raise ValueError(
-            f"--dtype {name}={given} must be str, a numeric type such as float32, or a date format such as %d/%m/%Y"
+            f"--dtype {name}={given} must be str, a numeric type such as float32, "
+            f"or a date format such as %d/%m/%Y"
         )
     return dtype
 
@@ -196,7 +198,8 @@ def _read(
             as_text |= conflicts
             table.untyped |= conflicts
             continue
-        fields, readings = reading.leaves(), {}
+        fields = reading.leaves()
+        readings: dict[str, Any] = {}
         if decimal is None:
             decimal, readings = _decimal_mark(table, fields, wanted)
             # Beside decimal commas, the point in 1.234 parts thousands.

@@ -91,14 +91,13 @@ class DFDataset(EasyDataset):
 
     def _place(self, label: Any) -> int:
         labels = self._frame.columns
-        place = labels.get_loc(label) if label in labels else ()
-        places = np.atleast_1d(np.arange(len(labels))[place]) if label in labels else ()
+        if label not in labels:
+            raise ValueError(f"there is no column {label!r}; there are {listing(labels)}")
+        places = np.atleast_1d(np.arange(len(labels))[labels.get_loc(label)])
         if len(places) > 1:
             raise ValueError(
                 f"{len(places)} columns are named {label!r}: {listing(labels[places])}"
             )
-        if not len(places):
-            raise ValueError(f"there is no column {label!r}; there are {listing(labels)}")
         return int(places[0])
 
     def _column_at(self, place: int) -> Column:

@@ -20,7 +20,7 @@ def series_column(name: str, series: "pd.Series[Any]") -> Column:
     if isinstance(dtype, pd.CategoricalDtype):
         return ArrayColumn(name, series.cat.codes.to_numpy(np.int64))
     if isinstance(dtype, pd.SparseDtype):
-        return series_column(name, series.sparse.to_dense())
+        return series_column(name, pd.Series(np.asarray(series)))
     if isinstance(dtype, pd.PeriodDtype):
         return series_column(name, series.dt.to_timestamp())
     if dtype.kind in "Mm":

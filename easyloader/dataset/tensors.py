@@ -42,7 +42,7 @@ class TensorColumn(Column):
         self.tensor = tensor
 
     def take(self, rows: Ints) -> torch.Tensor:
-        indices = torch.from_numpy(np.require(rows, requirements="CW")).to(self.tensor.device)
+        indices = torch.from_numpy(np.require(rows, requirements=["C", "W"])).to(self.tensor.device)
         if self.tensor.is_contiguous() and self.tensor.dtype.is_signed:
             return self.tensor.index_select(0, indices)
         # index_select would copy a strided tensor whole, and lacks most unsigned types.

@@ -27,7 +27,7 @@ def read_into(file: DataFile, handle: Handle, buffer: Array, address: int, what:
     """Fill a flat byte array from the file."""
     assert handle.descriptor is not None
     while len(buffer):  # One call returns at most 2 GiB.
-        count = os.preadv(handle.descriptor, [buffer], address)
+        count = os.preadv(handle.descriptor, [buffer.data], address)
         if not count:
             raise DataFileError(f"{file.path} ends within {what}: it was cut short")
         buffer, address = buffer[count:], address + count
@@ -71,7 +71,7 @@ class Mapped(Column):
 
     def take(self, rows: Ints) -> Array:
         if not len(rows):
-            return self.empty(0)  # type: ignore[no-any-return]
+            return self.empty(0)
         if is_run(rows) and rows[0] // self._extent_rows == rows[-1] // self._extent_rows:
             return self._read(len(rows), [int(self._locate(rows[0]))])
         if self.row_bytes >= _READ_BYTES or (
@@ -125,7 +125,7 @@ class Mapped(Column):
 
 
 class Held(Reader):
-    """Mapped rows for a cache to hold, where visiting many small files for every slab costs more."""
+    """Mapped rows for a cache to hold: cheaper than visiting many small files for each slab."""
 
     def __init__(self, mapped: Mapped) -> None:
         self._mapped, self.length, self.row_bytes = mapped, len(mapped), mapped.row_bytes

@@ -182,7 +182,7 @@ def _common_type(scans: Sequence[Members]) -> np.dtype[Any]:
     if all(dtype.kind in "biufc" for dtype in dtypes) or all(dtype.kind == "S" for dtype in dtypes):
         return np.result_type(*dtypes)
     if all(h5py.check_string_dtype(dtype) for dtype in dtypes):
-        return h5py.string_dtype()  # type: ignore[no-any-return]
+        return h5py.string_dtype()
     other, scan, number = next(entry for entry in found if entry[0] != first)
     raise DataFileError(f"{scan.first_with(number)} holds {other}, but other members hold {first}")
 

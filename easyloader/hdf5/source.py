@@ -45,7 +45,7 @@ def as_users_see(column: Column) -> Tree:
 
 
 def whole(column: Column) -> Array:
-    return column.take(np.arange(len(column)))  # type: ignore[no-any-return]
+    return column.take(np.arange(len(column)))
 
 
 def csr_shape(group: h5py.Group) -> tuple[int, int] | None:
@@ -72,7 +72,8 @@ class Source:
             raise TypeError(
                 f"data_path must be a path, a list of paths or an h5py.File, not {data_path!r}"
             )
-        for entry in [data_path] if single else data_path:
+        entries: Any = [data_path] if single else data_path
+        for entry in entries:
             sources = [entry] if isinstance(entry, h5py.File) else expand_pattern(entry)
             self.files.extend(DataFile(source, locking) for source in sources)
         if not self.files:

@@ -57,7 +57,7 @@ def _dataset(
             options["shuffle_seed"] = own.pop("shuffle_seed")
         if own:
             raise TypeError(f"{min(own)} has no effect on a dataset that is already built")
-        return given  # type: ignore[no-any-return]
+        return given
     arguments = source | own
     dataset = _carried_by_sampler(options, arguments)
     if dataset is None:

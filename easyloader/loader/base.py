@@ -254,7 +254,7 @@ class EasyDataLoader(DataLoader[Any]):
 
     @property
     def index(self) -> Array:
-        """The source positions of the latest loop's rows, in delivery order; at first, the dataset's."""
+        """The latest loop's source positions, in delivery order; at first, the dataset's."""
         return _read_only(self._latest_rows()[1])
 
     @property

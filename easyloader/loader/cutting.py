@@ -17,6 +17,7 @@ from easyloader.tree import Tree
 #: From one field's block and a batch size to that field of each batch.
 Cut: TypeAlias = Callable[[Block, int], Iterable[Any]]
 
+_copies: Any = torch.split_copy  # Its stubs know only the form that fills given tensors.
 _TENSOR_TYPES = {*NUMPY_TYPES.values()}
 
 
@@ -31,7 +32,7 @@ class Padded(NamedTuple):
 
 def as_tensor(block: Block) -> torch.Tensor:
     if not isinstance(block, np.ndarray):  # Much quicker to ask than whether it is a tensor.
-        return block  # type: ignore[no-any-return]
+        return block
     # NumPy has two 64-bit types of each sign, and torch knows only one of the unsigned ones.
     return torch.from_numpy(block.view(np.uint64) if block.dtype.char == "Q" else block)
 
@@ -47,7 +48,7 @@ def _split(block: Block, size: int) -> Sequence[torch.Tensor]:
         step = 0 if whole else size * tensor.stride(0) * tensor.element_size()
         alignment = ALIGNMENT if tensor.is_cpu else 8 * ALIGNMENT
         if (tensor.data_ptr() | step) % alignment:
-            return [tensor.clone()] if whole else torch.split_copy(tensor, size)
+            return [tensor.clone()] if whole else _copies(tensor, size)
     return [tensor] if whole else tensor.unsafe_split(size)
 
 

@@ -28,9 +28,8 @@ def shard_predictions(batch_sampler: Any, shard: Shard | None) -> None:
     own = wrapped_sampler(inner.sampler)
     if isinstance(inner.sampler, DistributedSampler):
         shard = shard_of(inner.sampler, even_batches=False)
-    if isinstance(own, OwnSampler) and shard is not None:
-        if inner.sampler is own or not own.recipe.is_torchs(own.table()):
-            recipe = replace(own.recipe, shard=replace(shard, balance="none"))
-            inner.sampler = batch_sampler.sampler = own_sampler(
-                own.data_source, recipe, own.generator
-            )
+    if not isinstance(own, OwnSampler) or shard is None:
+        return
+    if inner.sampler is own or not own.recipe.is_torchs(own.table()):
+        recipe = replace(own.recipe, shard=replace(shard, balance="none"))
+        inner.sampler = batch_sampler.sampler = own_sampler(own.data_source, recipe, own.generator)

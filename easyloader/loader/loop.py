@@ -19,7 +19,7 @@ _VERSION = attrgetter("_version")
 
 
 class Loop:
-    """Counts the batches that it delivers. What reads them can be dropped and reopened at any one."""
+    """Counts the batches that it delivers. What reads them can be reopened at any one."""
 
     def __init__(self, loader: Any, cursor: Cursor, collation: Collation, in_torch: bool) -> None:
         self._loader, self._cursor, self._collation = loader, cursor, collation

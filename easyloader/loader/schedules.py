@@ -49,7 +49,7 @@ class Planned:
         self.last_draw = last_draw
 
     def asked_for(self, count: int, *, already: bool = False) -> None:
-        """Make the sampler's last draw if torch, asking for this many batches, would find it empty."""
+        """Make the sampler's last draw if asking it for this many batches would exhaust it."""
         if self.last_draw is not None and count > len(self.order) // self.batch_size:
             last_draw, self.last_draw = self.last_draw, None
             if not already:
@@ -95,7 +95,7 @@ class Streamed:
 
     def indices(self, number: int) -> Any:
         while self._drawn <= number:
-            item = next(self._items, END)
+            item: Any = next(self._items, END)
             if item is END:
                 return END
             if self._batched:  # A copy, since some samplers fill one list again and again.
@@ -133,7 +133,7 @@ class Streamed:
         self._waiting.pop(number, None)
 
     def start_at(self, position: int) -> None:
-        """Pass over earlier batches, or else draw the first: samplers shuffle at their first draw."""
+        """Pass over earlier batches, or else draw the first, at which samplers shuffle."""
         for number in range(max(position, 1)):
             if self.indices(number) is END:
                 break

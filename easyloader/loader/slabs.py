@@ -159,8 +159,8 @@ class Slabs:
                 if locality.has_grains and not resources.has_suggested_auto:
                     resources.has_suggested_auto = True
                     warnings.warn(
-                        "this data does not fit memory_budget once decoded, so this shuffle decodes "
-                        'each chunk many times an epoch; grain_size="auto" would be faster',
+                        "this data does not fit memory_budget once decoded, so this shuffle "
+                        'decodes each chunk many times an epoch; grain_size="auto" would be faster',
                         stacklevel=5,
                     )
                 return True

@@ -89,7 +89,7 @@ def as_positions(indices: Any, length: int) -> Ints:
 def _subset_positions(subset: Any, length: int) -> Ints:
     """Comparing a long list with a copy is ten times faster than converting it again."""
     indices = subset.indices
-    if type(indices) is not list or type(subset).__hash__ is not object.__hash__:
+    if type(indices) is not list or type(subset) is not Subset:
         return as_positions(indices, length)
     known = _converted.get(subset)
     if known is None or known[0] != length or known[1] != indices:

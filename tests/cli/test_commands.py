@@ -54,10 +54,16 @@ def test_a_terminal_gets_a_progress_bar(table, path):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["convert", "absent.csv", "b.h5"], "absent.csv"), (["convert", "setup.py", "b.h5"], ".parquet"),
-     (["convert", "a", "b", "--stack", "x"], "NAME=COL"), (["inspect", "setup.py"], "HDF5"),
-     (["inspect"], "Missing argument"), (["bench", "a.h5", "--grain-sizes", "1,big"], "'big'"), (["nope"], "nope")],
-)  # fmt: skip
+    [
+        (["convert", "absent.csv", "b.h5"], "absent.csv"),
+        (["convert", "setup.py", "b.h5"], ".parquet"),
+        (["convert", "a", "b", "--stack", "x"], "NAME=COL"),
+        (["inspect", "setup.py"], "HDF5"),
+        (["inspect"], "Missing argument"),
+        (["bench", "a.h5", "--grain-sizes", "1,big"], "'big'"),
+        (["nope"], "nope"),
+    ],
+)
 def test_an_error_is_one_line_on_stderr(arguments, cause):
     done = run(*arguments)
     assert (bool(done.returncode), done.stdout, len(done.stderr.splitlines())) == (True, "", 1)
@@ -65,8 +71,13 @@ def test_an_error_is_one_line_on_stderr(arguments, cause):
 
 
 def test_a_missing_extra_is_named_with_its_install_command(table, path):
-    code = f"import sys; sys.modules['pyarrow'] = None; sys.argv[1:] = ['convert', '{table}', '{path}']; import easyloader.__main__"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+    code = "import sys; sys.modules['pyarrow'] = None; import easyloader.__main__"
+    done = subprocess.run(
+        [sys.executable, "-c", code, "convert", table, path],
+        capture_output=True,
+        text=True,
+        cwd=ROOT,
+    )
     assert "pip install pyarrow" in done.stderr
 
 
@@ -137,7 +148,11 @@ def test_inspect_summarises_records_without_torch(path):
             file[f"r{number}/x"] = np.arange(3)
     (key,) = inspect_h5(path)["keys"]
     assert (key["key"], key["shape"]) == ("*/x", [500, 3])
-    code = "import sys, easyloader.cli; easyloader.inspect_h5(sys.argv[1]); print({'torch', 'pandas'} & set(sys.modules))"
+    code = """
+        import sys, easyloader.cli
+        easyloader.inspect_h5(sys.argv[1])
+        print({"torch", "pandas"} & set(sys.modules))
+    """
     assert run_python(code, path) == "set()"
 
 

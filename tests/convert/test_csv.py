@@ -49,9 +49,13 @@ def test_options_settle_what_cannot_be_told(convert):
     assert convert('x,y\n"1,234",a', decimal=".")["x"] == [1234]
     assert convert("x;y\n1.234;1,5") == {"x": [1234], "y": [1.5]}
     assert convert("x\n01/02/1970", dtype={"x": "%d/%m/%Y"})["x"] == [31 * DAY]
-    assert convert("x,y,z\n007,1,9007199254740993\n1,NA,.5", dtype={"x": "int8", "y": str, "z": "f8"}) == {
-        "x": [7, 1], "y": ["1", "NA"], "z": [2**53, 0.5],
-    }  # fmt: skip
+    assert convert(
+        "x,y,z\n007,1,9007199254740993\n1,NA,.5", dtype={"x": "int8", "y": str, "z": "f8"}
+    ) == {
+        "x": [7, 1],
+        "y": ["1", "NA"],
+        "z": [2**53, 0.5],
+    }
 
 
 @pytest.mark.parametrize(
@@ -142,11 +146,19 @@ def test_stack_and_compression_give_a_file_that_the_printed_line_loads(convert):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"stack": {"x": ["nope"]}}, "'nope'.*'price'"), ({"stack": {"x": ["name"]}}, "needs numbers"),
-     ({"stack": {"size": ["price"]}}, "leaves out"), ({"dtype": {"nope": "str"}}, "'nope'"),
-     ({"dtype": {"price": "int8"}}, "2.5"), ({"dtype": {"name": "int8"}}, "line 2"), ({"dtype": {"size": "O"}}, "must be"),
-     ({"size": "8x8"}, "does not apply"), ({"compression": "zip"}, "'gzip'"), ({"encoding": "rot13"}, "rot13")],
-)  # fmt: skip
+    [
+        ({"stack": {"x": ["nope"]}}, "'nope'.*'price'"),
+        ({"stack": {"x": ["name"]}}, "needs numbers"),
+        ({"stack": {"size": ["price"]}}, "leaves out"),
+        ({"dtype": {"nope": "str"}}, "'nope'"),
+        ({"dtype": {"price": "int8"}}, "2.5"),
+        ({"dtype": {"name": "int8"}}, "line 2"),
+        ({"dtype": {"size": "O"}}, "must be"),
+        ({"size": "8x8"}, "does not apply"),
+        ({"compression": "zip"}, "'gzip'"),
+        ({"encoding": "rot13"}, "rot13"),
+    ],
+)
 def test_bad_options_are_named(convert, options, cause):
     with pytest.raises(ValueError, match=cause):
         convert(CLEAN, **options)

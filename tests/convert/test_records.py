@@ -153,10 +153,18 @@ def test_parquet_keeps_its_types(convert, tmp_path):
     }
     pyarrow.parquet.write_table(pa.table(table), tmp_path / "a.parquet", row_group_size=1)
     assert convert(tmp_path / "a.parquet") == {
-        "small": [1, 2], "gappy": [1, None], "single": [0.5, None], "kind": ["a", ""], "when": [DAY, 0],
-        "day": [DAY] * 2, "price": [1.1, -2], "vector": [[1, 2], [3, 4]], "blob": [[0, 1], [2]],
-        "pairs/key": [["k"], ["l"]], "pairs/value": [[1], [2]],
-    }  # fmt: skip
+        "small": [1, 2],
+        "gappy": [1, None],
+        "single": [0.5, None],
+        "kind": ["a", ""],
+        "when": [DAY, 0],
+        "day": [DAY] * 2,
+        "price": [1.1, -2],
+        "vector": [[1, 2], [3, 4]],
+        "blob": [[0, 1], [2]],
+        "pairs/key": [["k"], ["l"]],
+        "pairs/value": [[1], [2]],
+    }
     assert [convert.types[key] for key in ("small", "single", "vector")] == [
         "int8",
         "float32",

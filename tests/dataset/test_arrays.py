@@ -18,9 +18,17 @@ def only_batch(arrays, **options):
 
 @pytest.mark.parametrize(
     "values",
-    [np.array([16_777_217]), np.array([1e300]), np.array([1 + 2j]), np.array([True]), np.float16([1.5]),
-     np.array([2**64 - 1], np.ulonglong), np.uint16([65535]), np.zeros((3, 0))],
-)  # fmt: skip
+    [
+        np.array([16_777_217]),
+        np.array([1e300]),
+        np.array([1 + 2j]),
+        np.array([True]),
+        np.float16([1.5]),
+        np.array([2**64 - 1], np.ulonglong),
+        np.uint16([65535]),
+        np.zeros((3, 0)),
+    ],
+)
 def test_types_and_values_are_kept(values):
     assert_same(only_batch(values).numpy(), values)
 
@@ -40,9 +48,17 @@ def read_only(array):
 @pytest.mark.parametrize("length", [5, 20_000])
 @pytest.mark.parametrize(
     "odd",
-    [lambda a: a.astype(">f8"), lambda a: a[::-1], lambda a: a[:, ::-2], np.asfortranarray, read_only,
-     misaligned, lambda a: np.broadcast_to(a[0], a.shape), torch.from_numpy],
-)  # fmt: skip
+    [
+        lambda a: a.astype(">f8"),
+        lambda a: a[::-1],
+        lambda a: a[:, ::-2],
+        np.asfortranarray,
+        read_only,
+        misaligned,
+        lambda a: np.broadcast_to(a[0], a.shape),
+        torch.from_numpy,
+    ],
+)
 def test_any_memory_layout_gives_the_same_values(odd, length):
     array = odd(np.arange(length * 6.0).reshape(length, 6))
     loader = ArrayDataLoader(array, batch_size=4096, shuffle=True)
@@ -141,9 +157,20 @@ def test_dtype_casts_all_numeric_fields_or_each():
 
 @pytest.mark.parametrize(
     ("value", "dtype"),
-    [(2.5, "int64"), (300, "int8"), (-1, "uint64"), (np.nan, "int32"), (2.0**63, "int64"), (2, bool),
-     (1e300, "float32"), (70_000, "float16"), (1 + 2j, "float64"), (2**63, "int64"), (3.4e38, torch.bfloat16)],
-)  # fmt: skip
+    [
+        (2.5, "int64"),
+        (300, "int8"),
+        (-1, "uint64"),
+        (np.nan, "int32"),
+        (2.0**63, "int64"),
+        (2, bool),
+        (1e300, "float32"),
+        (70_000, "float16"),
+        (1 + 2j, "float64"),
+        (2**63, "int64"),
+        (3.4e38, torch.bfloat16),
+    ],
+)
 def test_a_cast_that_changes_a_value_is_an_error(value, dtype):
     with pytest.raises(ValueError, match=r"array 'x' holds .* cannot hold"):
         only_batch({"x": np.array([value])}, dtype=dtype)

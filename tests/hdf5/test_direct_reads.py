@@ -17,8 +17,14 @@ from tests.support import assert_same, real_files, write_h5
 
 TYPES = ["u1", "i1", "<i2", ">i4", "u8", "f2", ">f4", "f8", "c8", "?", "S5", "(3,)f4", "i2,>f8",
          np.dtype("u1,f8", align=True), h5py.enum_dtype({"a": 0, "b": 1}, "i2")]  # fmt: skip
-CODECS = [{}, {"compression": "gzip"}, {"compression": "lzf"}, hdf5plugin.Zstd(), hdf5plugin.Blosc(),
-          hdf5plugin.LZ4()]  # fmt: skip
+CODECS = [
+    {},
+    {"compression": "gzip"},
+    {"compression": "lzf"},
+    hdf5plugin.Zstd(),
+    hdf5plugin.Blosc(),
+    hdf5plugin.LZ4(),
+]
 
 
 def as_promised(values, dtype):
@@ -148,7 +154,7 @@ def test_types_that_hdf5_converts(path, file_type, values):
 
 def test_a_type_that_numpy_lacks_is_named(path):
     low_level(path, altered(h5t.STD_I32LE, size=[3]), np.int32([1]))
-    with pytest.raises(ValueError, match="key 'x'.*type that NumPy lacks"):
+    with pytest.raises(ValueError, match=r"key 'x'.*type that NumPy lacks"):
         H5Dataset(path, "x")
 
 
@@ -242,9 +248,9 @@ def test_external_storage_virtual_datasets_and_links(tmp_path):
         file["link"], file["soft"] = h5py.ExternalLink(other.name, "y"), h5py.SoftLink("/link")
     for key, way in {"raw": "h5py", "virtual": "h5py", "link": "mapped", "soft": "mapped"}.items():
         check(tmp_path / "x.h5", key, way)
-    with h5py.File(io.BytesIO((tmp_path / "x.h5").read_bytes())) as file:
-        with pytest.raises(ValueError, match="by its path"):
-            H5Dataset(file, "link")
+    in_memory = h5py.File(io.BytesIO((tmp_path / "x.h5").read_bytes()))
+    with in_memory, pytest.raises(ValueError, match="by its path"):
+        H5Dataset(in_memory, "link")
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_a_chunk_past_the_limit_is_refused(path):
 def test_a_filter_that_is_missing_is_named(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", (4,), "u1", compression=60_000, allow_unknown_filter=True)
-    with pytest.raises(DataFileError, match="60000.*hdf5plugin"):
+    with pytest.raises(DataFileError, match=r"60000.*hdf5plugin"):
         H5Dataset(path, "x")
 
 
@@ -165,9 +165,8 @@ def test_500_files_under_64_descriptors(tmp_path):
         import resource, sys, torch, easyloader
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         for budget in (10**8, 20_000):
-            loader = easyloader.H5DataLoader(
-                sys.argv[1] + "/*.h5", ["plain", "packed"], batch_size=500, shuffle=True, memory_budget=budget
-            )
+            options = dict(batch_size=500, shuffle=True, memory_budget=budget)
+            loader = easyloader.H5DataLoader(sys.argv[1] + "/*.h5", ["plain", "packed"], **options)
             plain, packed = map(torch.cat, zip(*loader))
             print(plain.tolist() == packed.tolist() == loader.ids.tolist(), len(plain))
     """

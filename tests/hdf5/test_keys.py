@@ -73,10 +73,16 @@ def test_one_group_per_record(records, memory_budget):
 
 @pytest.mark.parametrize(
     ("keys", "cause"),
-    [("label", r"use '\*/label'"), (None, "single value"), ("*/nope", "missing from '/r1'.*'label'"),
-     ("*", r"such as '\*/code'"), ("z*/label", "matches no dataset"), ("r1", "is a group.*'r1/label'"),
-     (["*/label", "r1*/label"], "differ in members: 'r2'")],
-)  # fmt: skip
+    [
+        ("label", r"use '\*/label'"),
+        (None, "single value"),
+        ("*/nope", "missing from '/r1'.*'label'"),
+        ("*", r"such as '\*/code'"),
+        ("z*/label", "matches no dataset"),
+        ("r1", "is a group.*'r1/label'"),
+        (["*/label", "r1*/label"], "differ in members: 'r2'"),
+    ],
+)
 def test_keys_that_miss_the_records_are_explained(records, keys, cause):
     with pytest.raises(ValueError, match=cause):
         H5Dataset(records, keys)

@@ -202,12 +202,25 @@ def test_iterable_datasets_go_through_torch():
 
 @pytest.mark.parametrize(
     "arguments",
-    [{"batch_size": 0}, {"num_workers": -1}, {"timeout": -1}, {"prefetch_factor": 2}, {"timeout": 1},
-     {"persistent_workers": True}, {"shuffle": True, "sampler": [0]}, {"batch_size": None, "drop_last": True},
-     {"batch_size": 2, "batch_sampler": [[0]]}, {"shuffle": True, "batch_sampler": [[0]]},
-     {"multiprocessing_context": "spawn"}, {"num_workers": 1, "multiprocessing_context": "nope"},
-     {"num_workers": 1, "prefetch_factor": 0}, {"sampler": [9]}, {"sampler": data.SubsetRandomSampler([9])}, {"nope": 1}],
-)  # fmt: skip
+    [
+        {"batch_size": 0},
+        {"num_workers": -1},
+        {"timeout": -1},
+        {"prefetch_factor": 2},
+        {"timeout": 1},
+        {"persistent_workers": True},
+        {"shuffle": True, "sampler": [0]},
+        {"batch_size": None, "drop_last": True},
+        {"batch_size": 2, "batch_sampler": [[0]]},
+        {"shuffle": True, "batch_sampler": [[0]]},
+        {"multiprocessing_context": "spawn"},
+        {"num_workers": 1, "multiprocessing_context": "nope"},
+        {"num_workers": 1, "prefetch_factor": 0},
+        {"sampler": [9]},
+        {"sampler": data.SubsetRandomSampler([9])},
+        {"nope": 1},
+    ],
+)
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # torch's own.
 def test_bad_arguments_raise_what_torch_raises(arguments):
     with pytest.raises((ValueError, AssertionError, IndexError, TypeError)) as expected:

@@ -108,11 +108,19 @@ def test_a_foreign_dataset_takes_the_options_that_need_no_slicing():
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"output": "jax"}, "output"), ({"output": "numpy", "device": "cpu"}, "device"), ({"rank": 0}, "together"),
-     ({"rank": 2, "world_size": 2}, "rank"), ({"shuffle_window": 0}, "shuffle_window"),
-     ({"weights": [1]}, "1 values for 3"), ({"weights": [1, -1, 1]}, "negative"), ({"weights": [0] * 3}, "zero"),
-     ({"weights": [1] * 3, "sampler": [0]}, "weights cannot"), ({"distributed": True, "sampler": [0]}, "distributed cannot")],
-)  # fmt: skip
+    [
+        ({"output": "jax"}, "output"),
+        ({"output": "numpy", "device": "cpu"}, "device"),
+        ({"rank": 0}, "together"),
+        ({"rank": 2, "world_size": 2}, "rank"),
+        ({"shuffle_window": 0}, "shuffle_window"),
+        ({"weights": [1]}, "1 values for 3"),
+        ({"weights": [1, -1, 1]}, "negative"),
+        ({"weights": [0] * 3}, "zero"),
+        ({"weights": [1] * 3, "sampler": [0]}, "weights cannot"),
+        ({"distributed": True, "sampler": [0]}, "distributed cannot"),
+    ],
+)
 def test_bad_options_are_named(options, cause):
     with pytest.raises(ValueError, match=cause):
         numbered(3, **options)

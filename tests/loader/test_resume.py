@@ -24,7 +24,7 @@ def own_generator():
 
 
 SETTINGS = {
-    "in order": lambda: {},
+    "in order": dict,
     "seeded": lambda: {"shuffle": True, "shuffle_seed": 4},
     "unseeded": lambda: {"shuffle": True},
     "generator": lambda: {"shuffle": True, "generator": own_generator()},
@@ -104,10 +104,17 @@ def test_skipped_batches_are_not_read(monkeypatch):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"batch_size": 5}, "batch_size"), ({"shuffle_seed": 1}, "shuffle_seed"), ({"grain_size": 2}, "grain_size"),
-     ({"values": np.arange(51)}, "rows"), ({"values": -np.arange(50)}, "values"), ({"shuffle": False}, "sampler"),
-     ({"rank": 0, "world_size": 2}, "world_size"), ({"weights": np.arange(50)}, "weights")],
-)  # fmt: skip
+    [
+        ({"batch_size": 5}, "batch_size"),
+        ({"shuffle_seed": 1}, "shuffle_seed"),
+        ({"grain_size": 2}, "grain_size"),
+        ({"values": np.arange(51)}, "rows"),
+        ({"values": -np.arange(50)}, "values"),
+        ({"shuffle": False}, "sampler"),
+        ({"rank": 0, "world_size": 2}, "world_size"),
+        ({"weights": np.arange(50)}, "weights"),
+    ],
+)
 def test_a_state_from_other_data_or_settings_is_refused(change, cause):
     settings = {"shuffle": True, "shuffle_seed": 0}
     with pytest.raises(ValueError, match=cause):

@@ -1,0 +1,88 @@
+"""The README, the docs and the examples run as they are written, and the package installs."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.support import ROOT, run_python, torchrun
+
+PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))]
+BLOCK = re.compile(r"^\.\. code-block:: (python|console)\n((?:\n| {4}.*\n)+)", re.MULTILINE)
+CODE = {page.name: blocks for page in PAGES if (blocks := BLOCK.findall(page.read_text()))}
+
+
+def run(*command, **options):
+    done = subprocess.run(
+        [sys.executable, *map(str, command)], capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", CODE)
+def test_each_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    for language, code in CODE[page]:
+        if language == "python":
+            exec(textwrap.dedent(code), scope)
+        for command in re.findall(r"\$ (easyloader .*)", code):
+            assert run("-m", *shlex.split(command), env=os.environ | {"PYTHONPATH": str(ROOT)})
+
+
+def test_the_docs_build_without_warnings(tmp_path):
+    run("-m", "sphinx", "-W", "-q", ROOT / "docs", tmp_path, cwd=ROOT)
+    assert "grain_size" in (tmp_path / "reference.html").read_text()
+
+
+def accuracies(output):
+    return [float(number) for number in re.findall(r"accuracy ([\d.]+)%", output)]
+
+
+@pytest.mark.parametrize("name", ["distributed", "lightning_module", "text"])
+def test_each_example_learns(name):
+    script = ROOT / "examples" / f"{name}.py"
+    output = torchrun(script) if name == "distributed" else run(script, cwd=ROOT)
+    assert min(accuracies(output)) > 85
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_runs_outside_the_checkout(tmp_path, source):
+    offline = ["-q", "--no-deps", "--no-build-isolation", "--no-index"]
+    if source == "git":
+        if not (ROOT / ".git").exists():
+            pytest.skip("this is not a git checkout")
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        shutil.copytree(
+            ROOT, tmp_path / "copy", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
+        )
+        run("-m", "pip", "wheel", *offline, "-w", tmp_path, tmp_path / "copy")
+        (package,) = tmp_path.glob("*.whl")
+    site = tmp_path / "site"
+    run("-m", "pip", "install", *offline, "--target", site, package)
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    assert run("-c", "import easyloader; print(easyloader.__file__)", **outside).startswith(
+        str(site)
+    )
+    assert (site / "easyloader" / "py.typed").exists()
+    assert "convert" in run(site / "bin" / "easyloader", "--help", **outside)
+    scores = accuracies(run(shutil.copy(ROOT / "examples" / "digits.py", tmp_path), **outside))
+    assert len(scores) == 3
+    assert min(scores) > 90
+
+
+def test_imports_run_one_way():
+    layers = ["order", "columns", "hdf5", "dataset", "loader", "aligned", "convert", "bench", "cli"]
+    for depth, layer in enumerate(layers):
+        for file in (ROOT / "easyloader" / layer).glob("*.py"):
+            imported = set(re.findall(r"from easyloader\.(\w+)", file.read_text()))
+            assert not imported & set(layers[depth + 1 :]), file
+    code = "import sys, easyloader.convert.repack, easyloader.convert.tables; print('torch' in sys.modules)"
+    assert run_python(code) == "False"

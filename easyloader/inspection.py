@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, TypedDict
@@ -10,7 +11,8 @@ import h5py
 
 from easyloader.columns.budget import DEFAULT_BUDGET, Budget
 from easyloader.hdf5.layout import filters_of
-from easyloader.hdf5.paths import PathLike
+from easyloader.hdf5.members import member_names
+from easyloader.hdf5.paths import PathLike, natural_order, numbered_alike
 from easyloader.hdf5.source import Source, csr_shape
 from easyloader.tree import leaves
 
@@ -48,16 +50,18 @@ class Inspection(TypedDict):
     notes: list[str]
 
 
-def _first_names(group: h5py.Group, count: int) -> list[str]:
-    names: list[bytes] = []
+def _records(group: h5py.Group, names: list[str]) -> list[str]:
+    """The members that are summarised as one."""
 
-    def add(name: bytes) -> bool | None:
-        names.append(name)
-        return len(names) >= count or None
+    def is_record(name: str) -> bool:
+        member = group.get(name)
+        return isinstance(member, h5py.Group) and "encoding-type" not in member.attrs
 
-    # Any other order has HDF5 list the whole group first.
-    group.id.links.iterate(add, order=h5py.h5.ITER_NATIVE)
-    return [name.decode("utf-8", "surrogateescape") for name in names]
+    alike = numbered_alike(names)
+    if len(alike or names) > _MANY_MEMBERS:
+        return alike or names
+    records = [name for name in alike or names if name.isdecimal() or is_record(name)]
+    return records if len(records) > _MANY_RECORDS else []
 
 
 def _type_name(dataset: h5py.Dataset) -> str | None:
@@ -127,21 +131,15 @@ class _Walk:
             )
             return
         self._seen.add(group.id)
-        size, names = len(group), _first_names(group, _MANY_MEMBERS)
-        if size > _MANY_RECORDS:
-            records = [
-                name
-                for name in names[:_MANY_RECORDS]
-                if isinstance(group.get(name), h5py.Group) or name.isdecimal()
-            ]
-            if 2 * len(records) > _MANY_RECORDS or size > _MANY_MEMBERS:
-                example = (records or names)[0]
-                self.notes.append(
-                    f"{prefix or '/'!r} has {size:,} members; '*' is judged from {example!r}"
-                )
-                self._member(group, example, f"{prefix}*", [*counts, size])
-                return
-        for name in sorted(names):
+        names = member_names(group.id)
+        records = _records(group, names) if len(names) > _MANY_RECORDS else []
+        if records:
+            stem = re.split(r"\d", records[0])[0]
+            named = len(records) < len(names) and all(name.startswith(stem) for name in records)
+            key = f"{prefix}{stem * named}*"
+            self.notes.append(f"{key!r} stands for {len(records):,} members, judged by the first")
+            self._member(group, records[0], key, [*counts, len(records)])
+        for name in natural_order(set(names).difference(records)):
             if len(self.keys) >= _MOST_KEYS:
                 self.notes[:] = dict.fromkeys(
                     [*self.notes, f"only the first {_MOST_KEYS} keys are listed"]

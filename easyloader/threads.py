@@ -1,6 +1,7 @@
 """Running independent tasks on every core, with threads that last only as long as the tasks."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,6 +14,23 @@ _MOST_THREADS = 16
 _this_thread = threading.local()
 #: Work that background threads have yet to finish, and for which they need the cores.
 unfinished: set[object] = set()
+
+
+class _OpenMp:
+    """torch's threads do not survive a fork, and a child that calls on them hangs."""
+
+    def __init__(self) -> None:
+        #: Whether this library may have started them, and whether this process is a fork.
+        self.started = self.forked = False
+        os.register_at_fork(after_in_child=self._in_child)
+
+    def _in_child(self) -> None:
+        self.forked = True
+        if self.started:
+            sys.modules["torch"].set_num_threads(1)
+
+
+openmp = _OpenMp()
 
 
 def usable_cores() -> int:

@@ -65,9 +65,7 @@ def main(folder):
             speed_up = epoch_seconds(torch.utils.data.DataLoader, usual) / epoch_seconds(
                 DataLoader, ours
             )
-            print(
-                f"{name:10} accuracy {accuracy:.1%}, loading {speed_up:.0f}x as fast as torch's DataLoader"
-            )
+            print(f"{name:10} accuracy {accuracy:.1%}, {speed_up:.0f}x torch's DataLoader")
 
 
 if __name__ == "__main__":

@@ -84,5 +84,7 @@ def test_imports_run_one_way():
         for file in (ROOT / "easyloader" / layer).glob("*.py"):
             imported = set(re.findall(r"from easyloader\.(\w+)", file.read_text()))
             assert not imported & set(layers[depth + 1 :]), file
-    code = "import sys, easyloader.convert.repack, easyloader.convert.tables; print('torch' in sys.modules)"
+    code = (
+        "import sys; from easyloader.convert import repack, tables; print('torch' in sys.modules)"
+    )
     assert run_python(code) == "False"

@@ -100,9 +100,16 @@ class _Aligned(EasyDataset):
     #: One row for each position along the sampled axis, or for each cell.
     _columns: dict[str, Column]
 
-    def _contents(self, fields: Any, ids: Column, processor: Processor | None) -> Contents:
+    @property
+    def sample_processor(self) -> Processor | None:
+        """Called as ``sample_processor(file, sample)`` on each sample. It can be replaced."""
+        return self._processor
+
+    @sample_processor.setter
+    def sample_processor(self, processor: Processor | None) -> None:
+        self._processor = processor
         process = None if processor is None else partial(_process, processor, self._objects)
-        return Contents(fields, ids, files=self._objects, process=process)
+        self._table = replace(self._table, process=process)
 
     @property
     def f(self) -> Any:
@@ -147,8 +154,9 @@ class Dataset(_Aligned):
         try:
             self._columns = _by_cell(objects) if sampling == "coo" else _along(objects, sampling)
             ids = Counting(range(len(self._columns["central"])))
-            contents = self._contents(self._columns, ids, sample_processor)
-            super().__init__(replace(contents, rows=self._subset(subset, len(ids))), **options)
+            rows = self._subset(subset, len(ids))
+            super().__init__(Contents(self._columns, ids, rows, files=objects), **options)
+            self.sample_processor = sample_processor
         except BaseException:
             objects.close()
             raise
@@ -165,8 +173,13 @@ class Dataset(_Aligned):
 
     @property
     def indices(self) -> Array:
-        """Each sample's position along the sampled axis, or its cell's number."""
+        """Each sample's position along the sampled axis, or its cell's number. It can be set."""
         return self.index
+
+    @indices.setter
+    def indices(self, positions: Any) -> None:
+        self._all = Listed(positions_of(positions, len(self._table.ids)).ravel())
+        self._reorder(self._all)
 
 
 def _move_first_axis(to: int, skipped: int, array: Array) -> Array:
@@ -244,7 +257,8 @@ class SliceDataset(_Aligned):
             fields = {key: self._windows(column) for key, column in self._columns.items()}
             if sampling:
                 fields["central"] = _in_place(fields["central"], sampling)
-            super().__init__(self._contents(fields, self._starts, sample_processor), **options)
+            super().__init__(Contents(fields, self._starts, files=objects), **options)
+            self.sample_processor = sample_processor
         except BaseException:
             objects.close()
             raise

@@ -57,6 +57,7 @@ class File(h5py.File):  # type: ignore[misc]
             loaded = np.dtype(loaded.kind)  # A width would only cut text short.
         elif ready.saved.kind == "S":
             raise ValueError(f"{key!r} is saved as text, which cannot be loaded as {loaded}")
+        ready.require_loadable(loaded)
         rows = ready.shape[0]
         length = rows if length is None else whole_number("length", length, minimum=rows)
         if not isinstance(axis, str):
@@ -84,6 +85,7 @@ class File(h5py.File):  # type: ignore[misc]
         if header.mode == "coo":
             raise ValueError(f'{name!r} is a "coo" object, which has no rows to append to')
         ready = BY_MODE[header.mode](data, header.saved, repr(name))
+        ready.require_loadable(header.loaded)
         rows, room = ready.shape[0], header.shape[0] - header.filled
         if ready.shape[1:] != header.shape[1:]:
             raise ValueError(

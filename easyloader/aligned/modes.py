@@ -1,6 +1,7 @@
 """The five ways to store an object. Each checks and converts all of its data before writing any."""
 
 from abc import ABC, abstractmethod
+from numbers import Real
 from typing import Any
 
 import h5py
@@ -25,7 +26,10 @@ def _array(data: Any, what: str) -> Array:
             f'the rows of {what} differ in shape; use mode "vlen" or "separate"'
         ) from None
     types = set(map(type, array.flat)) if array.dtype.kind in "OT" else set()
-    if len(types) == 1 and issubclass(types.pop(), str | bytes | int | float):
+    if (
+        any(all(issubclass(one, kind) for one in types) for kind in (str, bytes, Real | np.bool_))
+        and types
+    ):
         array = np.array(array.tolist())
     if array.dtype.kind not in "biufcSU":
         raise ValueError(f"{what} must hold numbers or text, not {array.dtype}")
@@ -76,6 +80,11 @@ class Data(ABC):
             array if array.dtype == self.saved else _converted(array, self.saved, what)
             for array in arrays
         ]
+
+    def require_loadable(self, loaded: np.dtype[Any]) -> None:
+        if loaded.kind in "biu" and loaded != self.saved:
+            for array in self._arrays:
+                checked_cast(array, loaded, f"{self._what}, which is loaded as {loaded},")
 
     @abstractmethod
     def _read(self, data: Any) -> list[Array]:

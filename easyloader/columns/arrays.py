@@ -21,6 +21,8 @@ class ArrayColumn(Column):
         form = form or Form.plain(array.dtype, array.shape[1:])
         super().__init__(name, len(array), form, row_bytes=row_bytes)
         self.array = np.asarray(array)
+        mapped = _memmap_under(array)
+        self._file = None if mapped is None else _identity(str(mapped.filename))
 
     def take(self, rows: Ints) -> Array:
         return gather(self.array, rows)
@@ -34,10 +36,10 @@ class ArrayColumn(Column):
 
     @property
     def pace(self) -> Pace:
-        return Pace.MEMORY if _memmap_under(self.array) is None else Pace.MAPPED
+        return Pace.MEMORY if self._file is None else Pace.MAPPED
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "array": _InPlace(self.array)}
+        return {**vars(self), "array": _InPlace(self.array, self._file)}
 
 
 class Counting(Column):
@@ -59,22 +61,35 @@ def _memmap_under(array: Any) -> np.memmap[Any, Any] | None:
     return array if shared else None
 
 
+def _identity(path: str) -> tuple[int, int] | None:
+    """Not the time of the last change: writes through a mapping are meant to be seen."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size
+
+
 class _InPlace:
     """Pickles a memmap as its file's name, and overlapping rows as the memory that they share."""
 
-    def __init__(self, array: Array) -> None:
-        self._array = array
+    def __init__(self, array: Array, file: tuple[int, int] | None) -> None:
+        self._array, self._file = array, file
 
     def __reduce__(self) -> tuple[Any, ...]:
         array = self._array
         if not array.size or array.dtype.hasobject:
             return np.asarray, (array,)
         mapped = _memmap_under(array)
-        if mapped is not None and os.path.exists(path := str(mapped.filename)):
+        if (
+            mapped is not None
+            and self._file
+            and _identity(path := str(mapped.filename)) == self._file
+        ):
             offset = mapped.offset + array.ctypes.data - mapped.ctypes.data
             return _remap, (
                 path,
-                os.stat(path).st_ino,
+                self._file,
                 array.shape,
                 array.dtype,
                 offset,
@@ -93,8 +108,8 @@ class _InPlace:
 
 
 def _remap(
-    path: str, inode: int, shape: Any, dtype: Any, offset: int, strides: tuple[int, ...]
+    path: str, file: tuple[int, int], shape: Any, dtype: Any, offset: int, strides: tuple[int, ...]
 ) -> Array:
-    if os.stat(path).st_ino != inode:
+    if _identity(path) != file:
         raise DataFileError(f"{path} was replaced after it was mapped")
     return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides)

@@ -1,7 +1,6 @@
 """Copying rows out of an array: the inner loop of every epoch."""
 
 import math
-import os
 import sys
 import threading
 from types import SimpleNamespace
@@ -11,16 +10,12 @@ import numpy as np
 
 from easyloader.columns.base import Array
 from easyloader.order.grid import Ints
-from easyloader.threads import unfinished
+from easyloader.threads import openmp, unfinished
 
 #: torch allocates on these bounds, and its matrix products round differently off them.
 ALIGNMENT = 64
 _SMALL_BYTES = 1 << 14
 _PARALLEL_BYTES = 1 << 17
-
-# OpenMP's threads do not survive a fork, and a child that calls on them hangs.
-_process = SimpleNamespace(forked=False)
-os.register_at_fork(after_in_child=lambda: setattr(_process, "forked", True))
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -58,6 +53,7 @@ def gather(array: Array, rows: Ints) -> Array:
         return out
     source, target = as_bytes(array).reshape(-1, row_bytes), as_bytes(out).reshape(-1, row_bytes)
     if size >= _PARALLEL_BYTES and row_bytes >= 16 and (torch := _torch_with_threads()):
+        openmp.started = True
         torch.index_select(
             torch.from_numpy(_writable(source)),
             0,
@@ -86,7 +82,7 @@ def _torch_with_threads() -> Any:
     """torch, if it is loaded and the cores are free: it gathers on all of them."""
     torch = sys.modules.get("torch")
     on_main_thread = threading.current_thread() is threading.main_thread()
-    if torch is None or _process.forked or unfinished or not on_main_thread:
+    if torch is None or openmp.forked or unfinished or not on_main_thread:
         return None
     return torch if torch.get_num_threads() > 1 else None
 

@@ -19,6 +19,12 @@ def as_array(values: Any) -> Array:
     """Values given one per row, as an array that changes none of them."""
     if hasattr(values, "detach"):
         return np.asarray(values.detach().cpu())
+    if (
+        not isinstance(getattr(values, "dtype", np.dtype(bool)), np.dtype)
+        and hasattr(values, "isna")
+        and values.isna().any()
+    ):
+        return np.asarray(values.astype(object))  # pandas would round nullable integers to floats.
     if hasattr(values, "__array__") or isinstance(values, range):
         return np.asarray(values)
     items = list(values)

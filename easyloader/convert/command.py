@@ -149,7 +149,10 @@ def convert_to_h5(
 def _report(target: Path, writer: Writer, has_ids: bool) -> Conversion:
     sizes: Counter[int] = Counter()
     for key, length in writer.rows.items():
-        sizes[length] += getattr(writer.file.get(key), "nbytes", length)
+        node = writer.file.get(key)
+        sizes[length] += getattr(
+            node.get("data") if isinstance(node, h5py.Group) else node, "nbytes", length
+        )
     rows = max(sizes, key=sizes.__getitem__, default=0)
     keys = [key for key, length in writer.rows.items() if length == rows]
     ids = next(
@@ -161,11 +164,17 @@ def _report(target: Path, writer: Writer, has_ids: bool) -> Conversion:
     arguments += [f"ids={ids!r}"] * (ids is not None) + ["batch_size=256", "shuffle=True"]
     if any(getattr(writer.file.get(key), "chunks", None) for key in keys):
         arguments.append("grain_size='auto'")
+    load = f"from easyloader import H5DataLoader; loader = H5DataLoader({', '.join(arguments)})"
+    if mode := writer.file["central"].attrs.get("mode") if "central" in writer.file else None:
+        dataset = f"aligned.Dataset({str(target)!r}, sampling={'coo' if mode == 'coo' else 0!r})"
+        load = (
+            f"from easyloader import DataLoader, aligned; loader = DataLoader({dataset}, 256, True)"
+        )
+        rows = int(writer.file["central"].attrs["shape"][0])
     return {
         "path": str(target),
         "rows": rows,
         "keys": list(writer.rows),
         "notes": writer.notes,
-        "load": "from easyloader import H5DataLoader; "
-        f"loader = H5DataLoader({', '.join(arguments)})",
+        "load": load,
     }

@@ -3,24 +3,27 @@
 import codecs
 import csv
 import io
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from easyloader.convert.csv_layout import Row, find_layout, rows_of
+from easyloader.convert.csv_layout import Layout, Row, find_layout, rows_of
 from easyloader.convert.fields import Field
 from easyloader.convert.streams import Text
 from easyloader.convert.tables import Batch, TableFile
 
 #: Also the size of a block, of which Arrow holds a few dozen.
 LONGEST_ROW = 8 << 20
-_SAMPLE_BYTES, _SAMPLE_LINES = 1 << 16, 400
+_SAMPLE_BYTES, _SAMPLE_LINES, _SCAN_BYTES = 1 << 16, 400, 1 << 20
 
 
 @contextmanager
@@ -65,11 +68,16 @@ class CsvFile(TableFile):
         self._text = Text(path, encoding)
         mark, lines = self._top(_SAMPLE_LINES + (skip_rows or 0))
         default = "\t" if {".tsv", ".tab"} & {suffix.lower() for suffix in path.suffixes} else ","
+        find = partial(self._find_layout, lines, default, delimiter, skip_rows, no_header)
+        self._layout = find(quoted=True)
         try:
-            with _long_cells():
-                self._layout = layout = find_layout(lines, default, delimiter, skip_rows, no_header)
-        except (ValueError, csv.Error) as error:
-            raise ValueError(f"in {path}, {error}") from None
+            if not self._quotes_pair_up():
+                deque(self._rows(strict=True), maxlen=0)
+        except csv.Error as error:
+            if self._layout.delimiter != "\t":
+                raise ValueError(f"in {path}, {error}") from None
+            self._layout = find(quoted=False)  # Many TSV files never quote: a quote is only text.
+        layout = self._layout
         if len(layout.header) > self.most_columns:
             raise ValueError(f"{path} has more than the limit of {self.most_columns} columns")
         self._start = mark + len("".join(lines[: layout.lines_above]).encode())
@@ -77,6 +85,8 @@ class CsvFile(TableFile):
         self._unnamed = {
             name for name, cell in zip(self._names, layout.header, strict=True) if not cell.strip()
         }
+        if no_header:
+            self._unnamed &= {self._names[-1]}
         #: Whether the file puts a space after each delimiter, which is then no part of the text.
         self._spaced = len(layout.header) > 1 and all(
             cell.startswith(" ") for cell in layout.header[1:]
@@ -86,6 +96,13 @@ class CsvFile(TableFile):
             f"line {row.first} was skipped, as a title: {row.cells[0]!r:.60}"
             for row in layout.titles
         ]
+
+    def _find_layout(self, *arguments: Any, quoted: bool) -> Layout:
+        try:
+            with _long_cells():
+                return find_layout(*arguments, quoted=quoted)  # type: ignore[misc]
+        except (ValueError, csv.Error) as error:
+            raise ValueError(f"in {self.path}, {error}") from None
 
     def _top(self, count: int) -> tuple[int, list[str]]:
         """The length of a byte-order mark, and the first lines."""
@@ -111,17 +128,33 @@ class CsvFile(TableFile):
         )
 
     def _rows(self, strict: bool = False) -> Iterator[Row]:
-        """The rows of data with their lines: slow, and used only to explain errors."""
+        """The rows of data with their lines: slow, and used only where there is doubt."""
         layout = self._layout
         with self._text.open() as (stream, _), _long_cells():
             lines = io.TextIOWrapper(stream, "utf-8-sig", newline="")
             below = (
                 "\n" if number < layout.lines_above else line for number, line in enumerate(lines)
             )
-            try:
-                yield from rows_of(below, layout.delimiter, layout.quoted, strict=strict)
-            except csv.Error as error:
-                raise ValueError(f"in {self.path}, {error}") from None
+            yield from rows_of(below, layout.delimiter, layout.quoted, strict=strict)
+
+    def _quotes_pair_up(self) -> bool:
+        """A quick test that every quote starts a cell, ends one or is doubled. Arrow has none."""
+        edges = np.zeros(256, bool)
+        edges[list(b'"\r\n' + self._layout.delimiter.encode())] = True
+        count, before = 0, b"\n"
+        with self._text.open() as (stream, _):
+            block = stream.read(_SCAN_BYTES).removeprefix(codecs.BOM_UTF8)
+            while block:
+                following = stream.read(_SCAN_BYTES)
+                if b'"' in block:
+                    codes = np.frombuffer(before + block + (following[:1] or b"\n"), np.uint8)
+                    quotes = np.flatnonzero(codes[1:-1] == ord('"')) + 1
+                    opening, closing = quotes[count % 2 :: 2], quotes[1 - count % 2 :: 2]
+                    if not (edges[codes[opening - 1]].all() and edges[codes[closing + 1]].all()):
+                        return False
+                    count += len(quotes)
+                before, block = block[-1:], following
+        return count % 2 == 0
 
     def locate(self, row: int) -> str:
         found = next(islice(self._rows(), row, None), None)
@@ -131,7 +164,7 @@ class CsvFile(TableFile):
         return field.name in self._unnamed and not field.types and field.rows > 0
 
     def _require_sound_rows(self) -> None:
-        for row in self._rows(strict=True):
+        for row in self._rows():
             if len(row.cells) != len(self._names):
                 raise ValueError(
                     f"line {row.first} of {self.path} has {len(row.cells)} cells, but the table "
@@ -139,7 +172,7 @@ class CsvFile(TableFile):
                 )
 
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
-        layout, last = self._layout, None
+        layout, is_empty = self._layout, True
         options = {
             "read_options": pyarrow.csv.ReadOptions(
                 column_names=self._names, block_size=LONGEST_ROW
@@ -160,7 +193,7 @@ class CsvFile(TableFile):
             with self._text.open() as (stream, file):
                 stream.read(self._start)
                 for batch in pyarrow.csv.open_csv(stream, **options):
-                    last = batch if len(batch) else last
+                    is_empty = False
                     yield self._cleaned(batch), file.tell(), self._text.size
         except pa.ArrowInvalid as error:
             if "straddl" in str(error):
@@ -168,10 +201,8 @@ class CsvFile(TableFile):
             if "Empty CSV file" not in str(error):
                 self._require_sound_rows()
                 raise
-        if last is None:
+        if is_empty:
             yield [(name, pa.array([], pa.string())) for name in self._names], 1, 1
-        elif {"\n", "\r"} & set(last.columns[-1][-1].as_py()):  # An open quote takes in the rest.
-            self._require_sound_rows()
 
     def _cleaned(self, batch: pa.RecordBatch) -> Batch:
         """Without the rows that a spreadsheet saves as delimiters alone."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
 
-_DELIMITERS = "\t;|,"  # In a tie the comma loses, since it is also a decimal mark.
+_DELIMITERS = "\t;|,"
 _SAMPLED_ROWS, _TITLE_ROWS = 200, 30
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")
@@ -67,11 +67,25 @@ def _sample(lines: list[str], delimiter: str, quoted: bool = True) -> list[Row]:
 
 
 def _delimiter(lines: list[str], default: str) -> str:
-    widths = {mark: _width(_sample(lines, mark)) for mark in _DELIMITERS}
+    samples = {mark: _sample(lines, mark) for mark in _DELIMITERS}
+    widths = {mark: _width(rows) for mark, rows in samples.items()}
+
+    def merit(mark: str) -> tuple[int, bool, bool]:
+        """In a tie the file's name decides, unless the commas lie within numbers."""
+        cells = (cell for row in samples[mark] for cell in row.cells if "," in cell)
+        return widths[mark][1], mark != "," and any(map(_is_number, cells)), mark == default
+
     splitting = [mark for mark in _DELIMITERS if widths[mark][0] > 1]
-    return max(
-        splitting, key=lambda mark: (widths[mark][1], mark == default == "\t"), default=default
-    )
+    spaced = [line.split() for line in lines[1:] if line.strip()]
+    if (
+        not splitting
+        and spaced
+        and all(len(cells) > 1 and all(map(_is_number, cells)) for cells in spaced)
+    ):
+        raise ValueError(
+            'numbers are parted by spaces; pass --delimiter " ", or "," if they part thousands'
+        )
+    return max(splitting, key=merit, default=default)
 
 
 def _is_number(cell: str) -> bool:
@@ -116,39 +130,53 @@ def _stands_apart(first: Row, below: list[Row]) -> bool:
     return gaps in ([True], [True, False]) and not _is_number(below[0].cells[0])
 
 
-def _header_in(rows: list[Row], width: int) -> list[Row]:
-    """The titles above the header, where there is no doubt about it."""
+def _short_header(first: Row, rows: list[Row], width: int) -> list[str] | None:
+    """A header one cell short: of rows that end in a delimiter, or start with a name, as R's do."""
+    if (
+        len(first.cells) != width - 1
+        or len(first.filled) < max(width - 1, 2)
+        or rows[0].first != first.last + 1
+    ):
+        return None
+    if not any(row.cells[-1].strip() for row in rows):
+        return [*first.cells, ""]
+    return ["", *first.cells] if _looks_like_data(rows[0], rows) else None
+
+
+def _header_in(rows: list[Row], width: int) -> tuple[list[Row], Row]:
+    """The titles and the header, where there is no doubt about them."""
     titles = _titles(rows, width)
     header, *below = rows[len(titles) :]
+    last = titles[-1] if titles else None
+    if last and (cells := _short_header(last, [header, *below], width)):
+        return titles[:-1], Row(last.first, last.last, cells)
     doubt = None
     if _looks_like_data(header, below):
         doubt = f"line {header.first} looks like data, not a header"
-    elif len(titles[-1].filled if titles else ()) > 1 and titles[-1].last + 1 == header.first:
+    elif last and last.last + 1 == header.first and not last.cells[0].startswith(("#", "sep=")):
         if not _numeric_columns(below, width):
-            doubt = f"line {titles[-1].first} may be a title, or a header that is too short or long"
+            doubt = f"line {last.first} may be a title or the header"
     elif width == 1 and _stands_apart(header, below):
         doubt = f"line {header.first} may be a title or the header"
-    if doubt is not None:
-        above = (
-            f", and line {titles[-1].first} has {len(titles[-1].cells)} cells, not {width}"
-            if titles
-            else ""
-        )
-        raise ValueError(
-            f"{doubt}{above}; pass --skip-rows with the number of lines above the header, "
-            "--no-header if there is none, or --delimiter if cells are split wrongly"
-        )
-    return titles
+    if doubt is None:
+        return titles, header
+    if last and len(last.cells) != width:
+        doubt += f", and line {last.first} has {len(last.cells)} cells, not {width}"
+    raise ValueError(
+        f"{doubt}; pass --skip-rows with the number of lines above the header, "
+        "--no-header if there is none, or --delimiter if cells are split wrongly"
+    )
 
 
 def _decimal(rows: list[Row]) -> str | None:
-    """A comma, if a column of numbers has one that cannot be parting thousands."""
-    for column in zip(*[row.cells for row in rows], strict=False):
-        if any(map(_DECIMAL_COMMA.fullmatch, column)) and all(
-            map(_is_number, filter(None, column))
-        ):
-            return ","
-    return None
+    """A comma, if some column of numbers has one that cannot part thousands, and none a point."""
+    columns = zip(*[row.cells for row in rows], strict=False)
+    numbers = [
+        cell for column in columns if all(map(_is_number, filter(None, column))) for cell in column
+    ]
+    return (
+        "," if any(map(_DECIMAL_COMMA.fullmatch, numbers)) and "." not in "".join(numbers) else None
+    )
 
 
 def find_layout(
@@ -157,22 +185,22 @@ def find_layout(
     delimiter: str | None,
     skip_rows: int | None,
     no_header: bool,
+    quoted: bool,
 ) -> Layout:
     lines = ["\n"] * len(lines[: skip_rows or 0]) + lines[skip_rows or 0 :]
     delimiter = delimiter or _delimiter(lines, default_delimiter)
-    quoted = True
-    if delimiter == "\t":  # Many TSV files never quote, so that a quote is only text.
-        try:
-            list(islice(rows_of(lines, delimiter, quoted, strict=True), _SAMPLED_ROWS))
-        except csv.Error:
-            quoted = False
     rows = _sample(lines, delimiter, quoted)
     if not rows:
         raise ValueError("it has no rows")
     if no_header:
-        return Layout(delimiter, quoted, [""] * len(rows[0].cells), rows[0].first - 1, [])
-    titles = [] if skip_rows is not None else _header_in(rows, _width(rows)[0])
-    header = rows[len(titles)]
-    return Layout(
-        delimiter, quoted, header.cells, header.last, titles, _decimal(rows[len(titles) + 1 :])
-    )
+        titles, header, data = (
+            list[Row](),
+            Row(0, rows[0].first - 1, [""] * len(rows[0].cells)),
+            rows,
+        )
+    else:
+        titles, header = (
+            ([], rows[0]) if skip_rows is not None else _header_in(rows, _width(rows)[0])
+        )
+        data = rows[len(titles) + 1 :]
+    return Layout(delimiter, quoted, header.cells, header.last, titles, _decimal(data))

@@ -53,7 +53,18 @@ def flatten(
     """The fields within a column. Those named in ``as_text`` stay whole, as JSON."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
-        yield from flatten(array.storage, path, as_text, levels)
+        sizes = (
+            kind.shape
+            if isinstance(kind, pa.FixedShapeTensorType)
+            and list(kind.permutation or ()) == sorted(kind.permutation or ())
+            else []
+        )
+        storage = array.storage
+        if len(sizes) > 1 and not array.null_count:
+            storage = storage.flatten()
+            for size in reversed(sizes):
+                storage = pa.FixedSizeListArray.from_arrays(storage, size)
+        yield from flatten(storage, path, as_text, levels)
     elif pa.types.is_dictionary(kind):
         yield from flatten(array.dictionary_decode(), path, as_text, levels)
     elif pa.types.is_nested(kind) and name_of(path) in as_text:
@@ -62,6 +73,8 @@ def flatten(
             for item in array.to_pylist()
         ]
         yield path, Piece(list(levels), pa.array(texts, pa.string()))
+    elif name_of(path) in as_text and (pa.types.is_binary(kind) or pa.types.is_large_binary(kind)):
+        yield path, Piece(list(levels), array.cast(pa.string()))
     elif pa.types.is_struct(kind):
         for field, child in zip(kind, array.flatten(), strict=True):
             yield from flatten(child, (*path, field.name), as_text, levels)

@@ -162,7 +162,12 @@ class JsonFile(TableFile):
         values = _python_records(nan_as_null(block.text), block.commas is not None)
         dicts = [one or {} if isinstance(one, dict | None) else {"value": one} for one in values]
         self._find_mixed(dicts)
-        return _batch(pa.array([self._rewritten(record, ()) for record in dicts]))
+        try:
+            return _batch(pa.array([self._rewritten(record, ()) for record in dicts]))
+        except UnicodeEncodeError as error:
+            raise ValueError(
+                f"the text {error.object!a:.80} has half of a surrogate pair"
+            ) from None
 
     def _is_exact(self, batch: Batch) -> bool:
         for name, array in batch:

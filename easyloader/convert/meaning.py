@@ -7,8 +7,8 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from easyloader.convert.cells import Reading, filled, has_leading_zeros
-from easyloader.convert.fields import Field, Piece
+from easyloader.convert.cells import Inexact, Reading, filled, has_leading_zeros
+from easyloader.convert.fields import Field, Piece, text_buffers
 
 #: A column of which this share reads as numbers has a mistake in it, and is not text.
 _NEARLY_ALL = 0.95
@@ -40,6 +40,10 @@ def examples(field: Field) -> list[str]:
         for text in filled(cells[start : start + _FIRST_LOOK]).drop_null()[:20].to_pylist()
     )  # fmt: skip
     return list(islice(found, 20))
+
+
+def has_commas(field: Field) -> bool:
+    return any((text_buffers(cells)[1] == ord(",")).any() for _, _, cells in cells_of(field))
 
 
 def _tally(field: Field, reading: Reading, most_strays: float) -> _Tally | None:
@@ -76,10 +80,6 @@ def _first_difference(field: Field, one: Reading, other: Reading) -> tuple[int, 
 class Ambiguous(ValueError):
     """Two readings fit every cell, and give different values."""
 
-    def __init__(self, message: str, readings: list[Reading]) -> None:
-        super().__init__(message)
-        self.readings = readings
-
 
 def choose(
     field: Field, readings: list[Reading], locate: Locator, *, required: bool = False
@@ -93,8 +93,12 @@ def choose(
             return None
     fitting = [tally.reading for tally in tallies if not tally.strays]
     for other in fitting[1:]:
-        if (difference := _first_difference(field, fitting[0], other)) is not None:
-            raise Ambiguous(_ambiguity(field, fitting[0], other, difference, locate), fitting)
+        try:
+            difference = _first_difference(field, fitting[0], other)
+        except Inexact:  # It is reported, with advice, when the column is read.
+            break
+        if difference is not None:
+            raise Ambiguous(_ambiguity(field, fitting[0], other, difference, locate))
     if fitting:
         return fitting[0]
     best = min(tallies, key=lambda tally: tally.strays, default=None)

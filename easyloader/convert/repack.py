@@ -15,8 +15,8 @@ from easyloader.columns.converted import each_item
 from easyloader.convert.writer import Writer
 from easyloader.errors import DataFileError
 from easyloader.hdf5.members import member_names
-from easyloader.hdf5.paths import natural_order
-from easyloader.hdf5.source import Source
+from easyloader.hdf5.paths import natural_order, numbered_alike
+from easyloader.hdf5.source import Source, csr_shape
 
 _BLOCK_BYTES = 1 << 24
 DEEPEST_GROUP = 64
@@ -55,7 +55,7 @@ def _look_like_records(group: h5py.Group, names: list[str]) -> bool:
         return False
     if len(names) >= _SURELY_RECORDS:
         return True
-    numbered = len({re.sub(r"\d+", "0", name) for name in names}) == 1
+    numbered = bool(numbered_alike(names))
     has_scalar = any(getattr(node, "shape", None) == () for node in group[names[0]].values())
     return (numbered or has_scalar) and not any(map(_SPLIT_NAME.match, names))
 
@@ -66,6 +66,13 @@ def _attribute_column(values: list[Any]) -> Array | None:
     arrays = list(map(np.asarray, values))
     alike = len({(array.dtype, array.shape) for array in arrays}) == 1
     return np.stack(arrays) if alike and not arrays[0].dtype.hasobject else None
+
+
+def _as_stored(value: Any) -> Any:
+    """Text as the bytes that h5py decoded it from, which need not be UTF-8."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return each_item(_as_stored, value)
+    return value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value
 
 
 def _has_references(dtype: np.dtype[Any]) -> bool:
@@ -123,7 +130,9 @@ class _Repacking:
             if _has_references(dtype):
                 self._referring.append((node, path, name))
             else:
-                self._writer.file[path].attrs.create(name, node.attrs[name], dtype=dtype)
+                self._writer.file[path].attrs.create(
+                    name, _as_stored(node.attrs[name]), dtype=dtype
+                )
 
     def _group(self, group: h5py.Group, path: str) -> None:
         if path.count("/") > DEEPEST_GROUP:
@@ -145,6 +154,10 @@ class _Repacking:
                 self._group(node, inner)
             else:
                 self._dataset(node, inner)
+        if shape := csr_shape(group):  # A loader names the matrix, not its parts.
+            for name in names:
+                self._writer.rows.pop(f"{path}/{name}".lstrip("/"), None)
+            self._writer.rows[path.lstrip("/")] = shape[0]
 
     def _dataset(self, node: Any, path: str) -> None:
         file = self._writer.file
@@ -173,6 +186,7 @@ class _Repacking:
     def _fold(self, group: h5py.Group, path: str, names: list[str]) -> list[str]:
         """Write a group's records as one dataset for each of their keys; give those folded."""
         records = [name for name in names if isinstance(group.get(name), h5py.Group)]
+        records = numbered_alike(records) or records
         if not _look_like_records(group, records):
             return []
         plan = self._plan(group, path, records)

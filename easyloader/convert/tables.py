@@ -36,8 +36,8 @@ class TableFile(ABC):
         self.untyped: set[str] = set()
         #: Fields that are to be kept as text whatever they hold, nested ones as JSON.
         self.whole: set[str] = set()
-        #: The decimal mark, if the first rows show it.
-        self.decimal: str | None = None
+        #: The decimal mark, if the format fixes it or the first rows show it.
+        self.decimal: str | None = "."
         self.notes: list[str] = []
 
     @abstractmethod
@@ -150,33 +150,34 @@ def _reading(
     readings = cells.time_readings(meaning.examples(field))
     if wanted is not None or field.name in table.untyped:
         exact = wanted is None or wanted.kind != "f"
-        readings += [*(cells.number_reading(mark, exact) for mark in ".,"), cells.TRUTH]
-    try:
-        return meaning.choose(field, readings, table.locate, required=wanted is not None)
-    except meaning.Ambiguous as ambiguous:
-        for reading in ambiguous.readings:
-            if reading.form == decimal:
-                return reading
-        raise
+        marks = decimal or ("." + "," * meaning.has_commas(field))
+        readings += [*(cells.number_reading(mark, exact) for mark in marks), cells.TRUTH]
+    return meaning.choose(field, readings, table.locate, required=wanted is not None)
 
 
-def _decimal_mark(
-    table: TableFile, fields: list[Field], wanted: Mapping[str, Any]
-) -> tuple[str | None, dict[str, Any]]:
-    """The mark that the clear columns show, and their readings."""
-    readings = {}
+def _readings(
+    table: TableFile, fields: list[Field], wanted: Mapping[str, Any], decimal: str | None
+) -> dict[Path, cells.Reading | None]:
+    """Where the decimal mark is not known, the clear columns settle it for the others."""
+    readings, unclear = {}, []
     for field in fields:
         try:
-            readings[field.name] = _reading(table, field, wanted.get(field.name), None)
+            readings[field.path] = _reading(table, field, wanted.get(field.name), decimal)
         except meaning.Ambiguous:
-            continue
-    if any(reading and reading.form == "," for reading in readings.values()):
-        return ",", readings
-    return "." if any(map(_has_fractions, fields)) else None, readings
-
-
-def _has_fractions(field: Field) -> bool:
-    return any(map(pa.types.is_floating, field.types))
+            unclear.append(field)
+    pointed = [field.name for field in fields if any(map(pa.types.is_floating, field.types))]
+    commas = [
+        name_of(path) for path, reading in readings.items() if reading and reading.form == ","
+    ]
+    if decimal is None and pointed and commas:
+        raise ValueError(
+            f"column {commas[0]!r} seems to have decimal commas, but {pointed[0]!r} points; "
+            "pass --decimal . or --decimal ,"
+        )
+    decimal = decimal or ("," if commas else "." if pointed else None)
+    return readings | {
+        field.path: _reading(table, field, wanted.get(field.name), decimal) for field in unclear
+    }
 
 
 def _read(
@@ -194,31 +195,17 @@ def _read(
     while True:
         reading = _Pass(table, file, as_text, decimal)
         reading.run(writer)
-        if conflicts := reading.conflicts():
-            as_text |= conflicts
-            table.untyped |= conflicts
-            continue
-        fields = reading.leaves()
-        readings: dict[str, Any] = {}
-        if decimal is None:
-            decimal, readings = _decimal_mark(table, fields, wanted)
-            # Beside decimal commas, the point in 1.234 parts thousands.
-            if decimal == "," and any(
-                _has_fractions(one) and one.name in table.untyped for one in fields
-            ):
-                continue
-        outputs = {}
-        for field in fields:
-            kind = wanted.get(field.name)
-            chosen = (
-                readings[field.name]
-                if field.name in readings
-                else _reading(table, field, kind, decimal)
-            )
-            outputs[field.path] = Output(
-                field, chosen, None if isinstance(kind, str) else kind, table.locate
-            )
-        return outputs
+        if not (conflicts := reading.conflicts()):
+            break
+        as_text |= conflicts
+        table.untyped |= conflicts
+    fields = reading.leaves()
+    readings = _readings(table, fields, wanted, decimal)
+    types = {name: kind for name, kind in wanted.items() if not isinstance(kind, str)}
+    return {
+        field.path: Output(field, readings[field.path], types.get(field.name), table.locate)
+        for field in fields
+    }
 
 
 def _keys(paths: Sequence[Path], notes: list[str]) -> dict[Path, str]:

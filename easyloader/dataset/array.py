@@ -20,10 +20,10 @@ from easyloader.tree import Tree, leaves
 
 
 def _field(name: str, array: Any) -> Tree:
-    if isinstance(array, Mapping):
-        return _fields(array)
     if hasattr(array, "tocsr"):
         return scipy_column(name, array)
+    if isinstance(array, Mapping):
+        return _fields(array)
     if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
         raise ValueError(f"{name} has masked values; fill them first")
     if isinstance(array, list | tuple):
@@ -55,6 +55,8 @@ def _from_list(name: str, items: Any) -> Tree:
 
 
 def _fields(arrays: Any) -> Tree:
+    if hasattr(arrays, "tocsr"):  # One of SciPy's formats is a dict.
+        return _field("the array", arrays)
     if isinstance(arrays, Mapping | list | tuple) and not arrays:
         raise ValueError("there must be at least one array")
     if isinstance(arrays, Mapping):

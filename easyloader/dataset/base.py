@@ -56,7 +56,6 @@ class Contents:
     files: Files | None = None
     #: The rows of each file, which no window crosses.
     file_lengths: Sequence[int] | None = None
-    process: Callable[[Any], Any] | None = None
 
 
 class EasyDataset(Dataset[Any]):
@@ -111,7 +110,7 @@ class EasyDataset(Dataset[Any]):
         self._listed: dict[str, Array] = {}
         self._table = Table(
             fields, contents.ids, self._all, grid, window, settle(shuffle_seed),
-            resources=(self._resources,), process=contents.process,
+            resources=(self._resources,),
         )  # fmt: skip
         if sample_fraction is not None:
             self.sample(sample_fraction)

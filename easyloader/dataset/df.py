@@ -8,6 +8,7 @@ import numpy as np
 from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.base import Column
 from easyloader.columns.composed import Stacked
+from easyloader.columns.objects import as_array
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset
 from easyloader.dataset.dtypes import with_dtypes
 from easyloader.dataset.labels import id_column, is_name
@@ -122,7 +123,7 @@ class DFDataset(EasyDataset):
     def _named(self, name: Any) -> Column:
         frame = self._frame
         if name not in frame.columns and name in frame.index.names:
-            values = frame.index.get_level_values(name).to_numpy(copy=True)
+            values: Any = frame.index.get_level_values(name)
         else:
-            values = frame.iloc[:, self._place(name)].to_numpy(copy=True)
-        return ArrayColumn(f"column {name!r}", values)
+            values = frame.iloc[:, self._place(name)]
+        return ArrayColumn(f"column {name!r}", as_array(values).copy())

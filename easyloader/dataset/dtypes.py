@@ -76,7 +76,7 @@ def _cast(column: Column, dtype: np.dtype[Any] | torch.dtype) -> Column:
 def _narrow(values: Array, dtype: torch.dtype, name: str) -> torch.Tensor:
     """Floats as a float type that only torch has."""
     narrow = torch.from_numpy(values).to(dtype)
-    overflowed = ~narrow.float().isfinite().numpy() & np.isfinite(values)
+    overflowed = (np.abs(values) > torch.finfo(dtype).max) & np.isfinite(values)
     if overflowed.any():
         raise ValueError(f"{name} holds {values[overflowed][0]}, which {dtype} cannot hold")
     return narrow

@@ -1,7 +1,9 @@
 """A dataset over HDF5 files."""
 
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping
 from typing import Any, Unpack
+
+import numpy as np
 
 from easyloader.columns.base import Column
 from easyloader.columns.composed import Stacked
@@ -50,7 +52,9 @@ class H5Dataset(EasyDataset):
     ) -> None:
         self._source = source = Source(data_path, locking, budget_in(options))
         try:
-            if keys is None:
+            if isinstance(keys, KeysView | np.ndarray):
+                keys = list(map(str, keys))
+            elif keys is None:
                 skipped = ids.strip("/") if isinstance(ids, str) else None
                 keys = {key: key for key in source.top_level_datasets() if key != skipped}
             source.look_up([*_named_in(keys), *[ids] * isinstance(ids, str)])

@@ -25,7 +25,7 @@ class Files(Closable, Protocol):
 
 
 class Resources:
-    """What a dataset and its subsets hold together: memory, files and read-ahead threads."""
+    """What a dataset and its subsets hold together: memory, files, threads and workers."""
 
     def __init__(self, budget: Budget, files: Files | None) -> None:
         self.budget, self._files = budget, files
@@ -38,9 +38,9 @@ class Resources:
 
     def leave(self, user: Any) -> None:
         self.users.discard(user)
+        for threads in list(self.threads):  # A loop that goes on does without them.
+            threads.close()
         if not self.users:
-            for threads in list(self.threads):
-                threads.close()
             self.budget.release()
         if self._files is not None:
             (self._files.release if self.users else self._files.close)()

@@ -206,12 +206,17 @@ class DataFile:
     def close(self) -> None:
         """Close the file now, even if a traceback still refers to its objects."""
         handle, self._handle = self._handle, None
-        if handle is not None:
-            if handle.h5 is not None:
-                handle.h5.close()
-            if handle.descriptor is not None and handle.pid == os.getpid():
-                with suppress(OSError):
-                    fcntl.flock(handle.descriptor, fcntl.LOCK_UN)
+        if handle is None:
+            return
+        # A forked child shares these locks, and would keep them for as long as it lives.
+        locked = [handle.descriptor]
+        if handle.h5 and h5py.h5f.get_obj_count(handle.h5.id, h5py.h5f.OBJ_FILE) == 1:
+            locked.append(handle.h5.id.get_vfd_handle())
+        for descriptor in locked if handle.pid == os.getpid() and not self.volatile else ():
+            with suppress(OSError):
+                fcntl.flock(descriptor or 0, fcntl.LOCK_UN)
+        if handle.h5 is not None:
+            handle.h5.close()
 
     @contextmanager
     def naming_faults(self, what: str) -> Iterator[None]:

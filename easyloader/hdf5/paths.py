@@ -4,7 +4,8 @@ import errno
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -21,6 +22,14 @@ def _natural_key(name: str) -> tuple[list[Any], str]:
 def natural_order(names: Iterable[str]) -> list[str]:
     """Sorted with runs of digits read as numbers: 2 before 10."""
     return sorted(names, key=_natural_key)
+
+
+def numbered_alike(names: Sequence[str]) -> list[str]:
+    """The names that differ only in their numbers, if those are most of them."""
+    stems = [_DIGITS.sub("0", name) for name in names]
+    stem, count = Counter(stems).most_common(1)[0] if names else ("", 0)
+    most = count > max(len(names) / 2, 1)
+    return [name for name, own in zip(names, stems, strict=True) if most and own == stem]
 
 
 def expand_pattern(path: PathLike) -> list[str]:

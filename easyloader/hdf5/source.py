@@ -1,5 +1,6 @@
 """From keys to columns, over one file or many."""
 
+import io
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
@@ -68,9 +69,11 @@ class Source:
         #: What ``*`` stood for in each row, once a key has had one.
         self.member_names: list[str] | None = None
         single = isinstance(data_path, str | bytes | os.PathLike | h5py.File)
-        if not single and not isinstance(data_path, Iterable):
+        if not single and (
+            not isinstance(data_path, Iterable) or isinstance(data_path, h5py.HLObject | io.IOBase)
+        ):
             raise TypeError(
-                f"data_path must be a path, a list of paths or an h5py.File, not {data_path!r}"
+                f"data_path must be a path, paths or an h5py.File, not {data_path!r:.80}"
             )
         entries: Any = [data_path] if single else data_path
         for entry in entries:

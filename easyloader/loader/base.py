@@ -283,7 +283,11 @@ class EasyDataLoader(DataLoader[Any]):
 
     def load_state_dict(self, state_dict: State) -> None:
         """Have the next loop resume from a state, without reading the batches before it."""
-        if not isinstance(state_dict, dict) or state_dict.get("version") != STATE_VERSION:
+        if (
+            not isinstance(state_dict, dict)
+            or state_dict.get("version") != STATE_VERSION
+            or "loader" not in state_dict
+        ):
             raise ValueError(
                 f"this is not a state of version {STATE_VERSION} from an easyloader loader"
             )

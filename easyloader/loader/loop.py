@@ -97,7 +97,7 @@ class Loop:
         # A later loop takes the persistent workers over; this one then carries on with its own.
         persistent = loader.persistent_workers and self._is_stale is None
         workers = loader._iterator if persistent else None
-        if not isinstance(workers, Workers) or not workers.can_serve(self._table):
+        if not isinstance(workers, Workers) or not workers.can_serve(self._table, self._collation):
             workers = Workers(loader, self._table, self._collation, persistent)
         if persistent:
             loader._iterator = workers

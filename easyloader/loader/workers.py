@@ -55,6 +55,7 @@ class Workers:
 
     def __init__(self, loader: Any, table: Table, collation: Collation, persistent: bool) -> None:
         self._feed, self._sliced, self._frozen = _Feed(), table.fields is not None, table.frozen
+        self._user_code = collation.collate_fn, collation.transform, table.process
         #: The loop that it is working for.
         self.client: object = None
         batches: dict[str, Any] = {"sampler": self._feed, "batch_size": None}
@@ -72,12 +73,23 @@ class Workers:
             persistent_workers=persistent,
             **batches,
         )
+        for resources in table.resources:
+            resources.threads.add(self)
 
-    def can_serve(self, table: Table) -> bool:
-        """Whether the workers' copies of the data still mean by an index what the table does."""
-        return len(table.frozen) == len(self._frozen) and all(
-            mine is theirs or np.array_equal(mine.rows(), theirs.rows())
-            for mine, theirs in zip(self._frozen, table.frozen, strict=True)
+    def close(self) -> None:
+        """Stop persistent workers, which hold files open."""
+        if self._loader.persistent_workers:
+            self._loader._iterator = self.client = None
+
+    def can_serve(self, table: Table, collation: Collation) -> bool:
+        """Whether the workers' copies of the code, and of the orders, are still the loader's."""
+        return (
+            self._user_code == (collation.collate_fn, collation.transform, table.process)
+            and len(table.frozen) == len(self._frozen)
+            and all(
+                mine is theirs or np.array_equal(mine.rows(), theirs.rows())
+                for mine, theirs in zip(self._frozen, table.frozen, strict=True)
+            )
         )
 
     def batches(self, schedule: Schedule, first: int, seeds: torch.Generator) -> Iterator[Any]:

@@ -127,23 +127,19 @@ def _block(count: int, shard: Shard) -> slice:
 
 
 def _deal(grains: Grains, picks: Ints, shard: Shard) -> Ints:
-    """A rank's shuffled grains. Dealing the longest first gives it as many rows in every epoch."""
+    """A rank's grains. Dealing the longest first gives it as many rows in every epoch."""
     if shard.world_size == 1 or grains.are_rows:
         return picks[_block(len(picks), shard)]
     longest_first = np.argsort(-grains.lengths()[picks], kind="stable")
     return picks[np.sort(longest_first[shard.rank :: shard.world_size])]
 
 
-def _share_length(grains: Grains, shard: Shard, shuffled: bool) -> int:
+def _share_length(grains: Grains, shard: Shard) -> int:
     if grains.are_rows:
         lengths = np.diff(_block_bounds(len(grains), shard.world_size))
-    elif shuffled:
+    else:
         ranks = np.arange(len(grains)) % shard.world_size
         lengths = np.bincount(ranks, np.sort(grains.lengths())[::-1], shard.world_size)
-    else:
-        lengths = np.diff(
-            offsets_of(grains.lengths())[_block_bounds(len(grains), shard.world_size)]
-        )
     if shard.balance == "none":
         return int(lengths[shard.rank])
     return int(lengths.max() if shard.balance == "repeat" else lengths.min())
@@ -153,8 +149,8 @@ def _share_length(grains: Grains, shard: Shard, shuffled: bool) -> int:
 class Plan:
     """How a dataset's order becomes an epoch's.
 
-    A shuffle starts from source order, so ranks and resumed runs that share a key agree however
-    their datasets are ordered.
+    Shuffles and shares start from source order, so ranks and resumed runs that share a key agree
+    however their datasets are ordered.
     """
 
     order: Order
@@ -168,7 +164,7 @@ class Plan:
     def _grains(self) -> Grains:
         if self.weights is not None:
             return Grains(self.order.sorted(), Grid.regular(len(self.order), 1))
-        return Grains(self.order.sorted() if self.shuffle else self.order, self.grid)
+        return Grains(self.order.sorted(), self.grid)
 
     @property
     def is_random(self) -> bool:
@@ -177,7 +173,7 @@ class Plan:
     def __len__(self) -> int:
         if self.shard.world_size == 1:
             return len(self.order)
-        return _share_length(self._grains(), self.shard, self.is_random)
+        return _share_length(self._grains(), self.shard)
 
     def epoch(self, key: int, *, as_positions: bool = False) -> Order:
         """This rank's source rows or, for those who index the dataset, their positions in it."""
@@ -190,13 +186,15 @@ class Plan:
         share = self._share(grains, source, key)
         if self.shard.world_size == 1:
             return share
-        length = _share_length(grains, self.shard, self.is_random)
+        length = _share_length(grains, self.shard)
         return share if length == len(share) else Resized(share, length, share or source)
 
     def _share(self, grains: Grains, source: Order, key: int) -> Order:
         if not self.is_random:
-            block = _block(len(grains), self.shard)
-            return grains.take(np.arange(block.start, block.stop), source)
+            picks = _deal(grains, np.arange(len(grains)), self.shard)
+            if grains.order is self.order:
+                return grains.take(picks, source)
+            return source.select(np.sort(grains.take(picks, self.order.ranking()).rows()))
         picks = permutation(len(grains), key)
         if self.weights is not None:
             picks = _draw(self.weights, key)[picks]

@@ -10,10 +10,14 @@ import numpy as np
 import torch
 
 from easyloader.order.grid import Ints
+from easyloader.threads import openmp
 
 Seed: TypeAlias = (
     int | str | tuple[Any, ...] | random.Random | np.random.Generator | np.random.RandomState
 )
+
+#: From this many values torch fills a tensor on all of its threads.
+_PARALLEL_COUNT = 1 << 14
 
 
 def _canonical(seed: Any) -> Any:
@@ -69,4 +73,5 @@ def permutation(count: int, source: int | torch.Generator) -> Ints:
     """The permutation that ``torch.randperm`` gives, from a key or a generator."""
     generator = torch.Generator().manual_seed(source) if isinstance(source, int) else source
     dtype = torch.int32 if count < 2**31 else torch.int64  # The same values in half the time.
+    openmp.started |= count > _PARALLEL_COUNT
     return torch.randperm(count, generator=generator, dtype=dtype, device="cpu").numpy()

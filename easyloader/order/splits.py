@@ -13,10 +13,10 @@ from easyloader.order.orders import Grains, Listed, Order
 from easyloader.order.seeds import permutation
 
 
-def exact_fraction(name: str, value: float) -> Fraction:
+def exact_fraction(name: str, value: float | Fraction) -> Fraction:
     """The fraction that was meant: 0.29 is 29/100, and 1 / 3 is a third."""
     if not isinstance(value, Real) or isinstance(value, bool) or not 0 < value <= 1:
-        raise ValueError(f"{name} must be a number above 0 and at most 1, not {value!r}")
+        raise ValueError(f"{name} must be a number above 0 and at most 1, not {value!s:.60}")
     written = Fraction(str(value))
     return written.limit_denominator(10**12) or written
 
@@ -25,10 +25,10 @@ def split_shares(fractions: Sequence[float], length: int) -> list[Fraction]:
     """Shares that add up to 1, from fractions or from numbers of rows."""
     if np.ndim(fractions) != 1:
         raise ValueError(f"fractions must be a list such as [0.8, 0.2], not {fractions!r}")
-    if all(isinstance(size, Integral) and size > 0 for size in fractions) and (
-        sum(fractions) == length > 0
-    ):
-        return [Fraction(int(size), length) for size in fractions]
+    if all(isinstance(size, Integral) for size in fractions) and (sum(fractions) == length > 0):
+        return [
+            exact_fraction("each of fractions", Fraction(int(size), length)) for size in fractions
+        ]
     shares = [exact_fraction("each of fractions", fraction) for fraction in fractions]
     total = sum(shares)
     if not math.isclose(total, 1, abs_tol=1e-6):

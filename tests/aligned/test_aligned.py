@@ -44,6 +44,7 @@ def contents(file):
         (lambda f: f.register([[1], [1, 2]], 1, name="a"), "vlen"),
         (lambda f: f.register([1, 2], 1, name="a", dtype_load="object"), "dtype_load"),
         (lambda f: f.register(([[5]], [1], (3,)), "unstructured", name="a", mode="coo"), "index 5"),
+        (lambda f: f.register([0.5, 1], 1, name="a", dtype_load="int8"), "0.5"),
         (lambda f: f.append([2.7], "unstructured/counts"), "2.7"),
         (lambda f: f.append([[1], [2.7]], "unstructured/images"), "2.7"),
         (lambda f: f.append([1] * 6, "unstructured/counts"), "room for 5"),
@@ -139,6 +140,12 @@ def test_windows_shuffle_shard_and_split_beside_their_ids(file):
         assert_same(batch["central"][:, 0, 0], ids * 2)
     left, right = windows.split([0.5, 0.5], shuffle=False)
     assert left.indices.max() <= right.indices.min()
+
+
+def test_the_processor_and_the_indices_can_be_set(file):
+    dataset = aligned.Dataset(file)
+    dataset.sample_processor, dataset.indices = lambda _, sample: sample["central"][0], [4, 1]
+    assert [batch.tolist() for batch in DataLoader(dataset, 2)] == [[8, 2]]
 
 
 def test_close_lets_the_file_be_written(file, path):

@@ -146,8 +146,9 @@ def test_inspect_summarises_records_without_torch(path):
     with h5py.File(path, "w") as file:
         for number in range(500):
             file[f"r{number}/x"] = np.arange(3)
-    (key,) = inspect_h5(path)["keys"]
-    assert (key["key"], key["shape"]) == ("*/x", [500, 3])
+        file["big"] = file["config/rates"] = np.arange(9)
+    shapes = {key["key"]: key["shape"] for key in inspect_h5(path)["keys"]}
+    assert shapes == {"r*/x": [500, 3], "big": [9], "config/rates": [9]}
     code = """
         import sys, easyloader.cli
         easyloader.inspect_h5(sys.argv[1])

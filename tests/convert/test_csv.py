@@ -30,6 +30,7 @@ def small_blocks(monkeypatch):
         CLEAN.replace("1000.25", '"1,000.25"').replace("-", "\u2212").replace(",2,", ",+2,"),
         CLEAN.replace("\n", "\n\n  \n,,\n"),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("5\n", "5,\n"),
         "Prices, as of May\n\n" + CLEAN,
         "Prices,,\n,,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
@@ -47,7 +48,9 @@ def test_options_settle_what_cannot_be_told(convert):
     assert convert("1,a\n2,b", no_header=True) == {"column_0": [1, 2], "column_1": ["a", "b"]}
     assert convert('x,y\n"1,234",a', decimal=",")["x"] == [1.234]
     assert convert('x,y\n"1,234",a', decimal=".")["x"] == [1234]
-    assert convert("x;y\n1.234;1,5") == {"x": [1234], "y": [1.5]}
+    assert convert("x;y\n1.234;1,5", decimal=",") == {"x": [1234], "y": [1.5]}
+    assert convert('x,y\n1.234,"1,5"', decimal=".") == {"x": [1.234], "y": ["1,5"]}
+    assert convert("1,a|b\n2,c|d", no_header=True)["column_1"] == ["a|b", "c|d"]
     assert convert("x\n01/02/1970", dtype={"x": "%d/%m/%Y"})["x"] == [31 * DAY]
     assert convert(
         "x,y,z\n007,1,9007199254740993\n1,NA,.5", dtype={"x": "int8", "y": str, "z": "f8"}
@@ -77,6 +80,8 @@ def test_options_settle_what_cannot_be_told(convert):
         (["2 Jan 1970"], [DAY], "int64"),
         (["1/2/1970", "1/14/1970"], [DAY, 13 * DAY], "int64"),
         (["2/1/1970 12:00 AM", "14/1/1970 12:00 AM"], [DAY, 13 * DAY], "int64"),
+        (["192.168.100.200"], ["192.168.100.200"], "str"),
+        (['5" pipe', "b"], ['5" pipe', "b"], "str"),
         (["1.2.10", "1.2.11"], ["1.2.10", "1.2.11"], "str"),
     ],
 )
@@ -110,6 +115,11 @@ def test_numbers_that_turn_out_to_be_text_keep_their_spelling(convert, small_blo
         ('a,x\nr,"1,234"\n', "--decimal"),
         ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "--no-header"),
         ("x\n1,5\n2,5\n", "--delimiter"),
+        ("1.5 2.5\n3.5 4.5\n", "--delimiter"),
+        ('x,y\n1.234,"1,2"\n', "'y'.*'x'.*--decimal"),
+        ("name\nSmith, John\nDoe, Jane\n", "line 1 may be a title or the header"),
+        ('a,b\n1,"open\n2,b\n3,a 5" pipe\n4,x\n', "line 2 has a quote"),
+        (f"a,x\nr,{10**23 + 1}\n", "x=str"),
         ("a,b\n1,2\n3,4\n5\n", "line 4 .* 1 cells"),
         ('a,b\n1,x\n2,"y\n3,z\n', "line 3 has a quote"),
         ("a,b\n1," + "x" * 20_000, "limit"),
@@ -124,6 +134,14 @@ def test_nothing_is_misread_silently(convert, small_blocks, tmp_path, text, caus
     with pytest.raises(ValueError, match=cause):
         convert(text)
     assert [path.name for path in tmp_path.iterdir()] == ["source.csv"]
+
+
+def test_row_names_as_r_writes_them_and_quotes_as_text_in_tsv(convert):
+    assert convert("g1,g2\na,1,2\nb,3,4") == {"column_0": ["a", "b"], "g1": [1, 3], "g2": [2, 4]}
+    texts = ["plain"] * 999 + ['"Hi" he said', '"open']
+    assert (
+        convert("n\ttext\n" + "".join(f"1\t{text}\n" for text in texts), "a.tsv")["text"] == texts
+    )
 
 
 def test_awkward_names_lose_and_merge_nothing(convert):

@@ -3,7 +3,7 @@ import hdf5plugin  # noqa: F401  The oracle needs its filters.
 import numpy as np
 import pytest
 
-from easyloader import H5Dataset, convert_to_h5
+from easyloader import H5Dataset, aligned, convert_to_h5
 from tests.support import assert_same, real_files, write_h5
 
 
@@ -41,7 +41,8 @@ def test_tiles_become_whole_rows_with_attributes_and_links(path, repacked, compr
 @pytest.fixture
 def records(path):
     with h5py.File(path, "w") as file:
-        file["version"] = 2
+        file["version"] = file["config/rate"] = 2
+        file.attrs.create("unit", b"\xb5m", dtype=h5py.string_dtype("ascii"))
         for number in (10, 2, 1):
             record = file.create_group(f"r{number}")
             record["label"], record["signal"], record["in/image"] = (
@@ -55,11 +56,26 @@ def records(path):
 
 def test_records_fold_into_columns(records, repacked):
     with repacked(records) as file:
-        assert set(file) == {"version", "label", "signal", "in", "ids", "attrs"}
+        assert set(file) == {"version", "config", "label", "signal", "in", "ids", "attrs"}
         assert (file["attrs/age"][:].tolist(), file["signal"].attrs["unit"]) == ([1, 2, 10], "mV")
         folded = H5Dataset(file, ["label", "signal", "in/image/*"], "ids")
-        original = H5Dataset(records, ["*/label", "*/signal", "*/in/image"])
+        original = H5Dataset(records, ["r*/label", "r*/signal", "r*/in/image"])
         assert_same([folded[:], folded.ids], [original[:], original.ids])
+
+
+def test_the_printed_line_loads_sparse_and_aligned_files_by_the_row(path, tmp_path):
+    def rows_loaded():
+        scope = {}
+        exec(convert_to_h5(path, tmp_path / "out.h5", force=True)["load"], scope)
+        return len(scope["loader"].dataset)
+
+    with aligned.File(path, "w") as file:
+        file.register(np.ones((7, 3)), "central", mode="csr")
+    assert rows_loaded() == 7
+    with h5py.File(path, "a") as file:
+        file.move("central", "X")
+        file["X"].attrs["encoding-type"] = "csr_matrix"
+    assert rows_loaded() == 7
 
 
 def test_groups_that_differ_and_splits_are_left_as_they_are(records, repacked):

@@ -82,6 +82,17 @@ def test_memmaps_and_sliding_windows_are_never_copied_whole(tmp_path):
         assert batch.tolist() == array[ids.numpy()].tolist()
 
 
+def test_a_memmap_whose_file_is_replaced_never_gives_the_new_rows(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(3))
+    dataset = ArrayDataset(np.load(tmp_path / "x.npy", mmap_mode="r"))
+    pickled = pickle.dumps(dataset)
+    np.save(tmp_path / "new.npy", -np.arange(3))
+    (tmp_path / "new.npy").replace(tmp_path / "x.npy")
+    assert pickle.loads(pickle.dumps(dataset))[:].tolist() == [0, 1, 2]
+    with pytest.raises(OSError, match=r"x\.npy"):
+        pickle.loads(pickled)
+
+
 def test_structure_follows_the_arrays():
     x, text = np.arange(2), np.array(["é", "b"])
     assert_same(ArrayDataset([x])[1], (np.int64(1),))
@@ -127,7 +138,7 @@ def test_windows_of_ragged_rows_nest():
     assert padded.values.tolist() == [[[1, 0], [2, 3]], [[2, 3], [4, 0]]]
 
 
-@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil"])
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok"])
 def test_sparse_matrices_give_dense_rows(form):
     matrix = scipy.sparse.random(50, 9, 0.2, form, np.float32, random_state=0)
     loader = ArrayDataLoader(matrix, batch_size=7, shuffle=True)
@@ -169,6 +180,7 @@ def test_dtype_casts_all_numeric_fields_or_each():
         (1 + 2j, "float64"),
         (2**63, "int64"),
         (3.4e38, torch.bfloat16),
+        (1000.0, torch.float8_e4m3fn),
     ],
 )
 def test_a_cast_that_changes_a_value_is_an_error(value, dtype):

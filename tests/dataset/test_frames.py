@@ -86,6 +86,13 @@ def test_each_kind_of_column(values, expected):
     assert_same(DFDataset(pd.DataFrame({"c": values}), "c")[:], expected)
 
 
+def test_nullable_ids_and_groups_are_not_rounded():
+    frame = pd.DataFrame({"g": pd.array([2**53, 2**53 + 1, None], "Int64"), "x": range(3)})
+    for ids in ("g", frame["g"]):
+        assert DFDataset(frame, "x", ids).ids[:2].tolist() == [2**53, 2**53 + 1]
+    assert len(DFDataset(frame, "x").windows(2, groups="g")) == 0
+
+
 def test_lists_are_ragged_rows():
     (batch,) = DFDataLoader(pd.DataFrame({"tokens": [[1, 2, 3], [4, 5]]}), "tokens", batch_size=2)
     assert_same(batch, [torch.tensor([1, 2, 3]), torch.tensor([4, 5])])

@@ -139,6 +139,23 @@ def test_after_close_the_file_can_be_written_even_with_a_loop_under_way(path, la
 
 
 @each_layout
+def test_close_frees_the_file_from_workers_and_beside_an_idle_subset(path, layout):
+    dataset = H5Dataset(write_h5(path, layout, x=features(range(3000))), "x", memory_budget=9000)
+    workers = {"num_workers": 1, "persistent_workers": True}
+    loaders = [DataLoader(dataset, 999, transform=torch.neg, **workers), DataLoader([1], **workers)]
+    assert [len(list(loader)) for loader in loaders] == [4, 1]
+    dataset.close()
+    h5py.File(path, "r+").close()
+    del loaders
+    dataset = H5Dataset(path, "x", memory_budget=9000)
+    subset, batches = dataset.subset([1]), iter(DataLoader(dataset, 10))
+    next(batches)
+    dataset.close()
+    h5py.File(path, "a").close()
+    assert len(subset) == 1
+
+
+@each_layout
 def test_abandoned_loops_and_datasets_leave_nothing_behind(path, layout):
     write_h5(path, layout, x=features(range(30_000)))
     gc.collect()

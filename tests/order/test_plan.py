@@ -60,6 +60,17 @@ def test_ranks_share_out_whole_grains_and_keep_their_length(order_and_grid, rank
             assert set(rows) <= set(share if len(share) else order.rows())
 
 
+@given(orders(), st.booleans())
+def test_a_ranks_rows_do_not_depend_on_how_its_dataset_is_ordered(order_and_grid, shuffle):
+    order, grid = order_and_grid
+    plans = [Plan(one, grid, Shard(1, 2, "none"), shuffle) for one in (order, order.sorted())]
+    assert set(plans[0].epoch(0).rows()) == set(plans[1].epoch(0).rows())
+
+
+def test_a_short_grain_is_not_repeated_to_fill_a_rank():
+    assert len(Plan(Whole(101), Grid.regular(101, 50), Shard(1, 2))) == 51
+
+
 def test_each_window_is_whole_grains_from_all_over_the_source():
     rows = (
         Plan(Whole(6400), Grid.regular(6400, 16), shuffle=True, window=Window(640)).epoch(0).rows()

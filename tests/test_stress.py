@@ -133,10 +133,9 @@ def test_1000_epochs_leave_memory_threads_and_descriptors_flat(tmp_path, backend
             ]
         )
 
-    usage(900)
     tracemalloc.start()
     try:
-        before, after = usage(10), usage(90)
+        before, after = usage(300), usage(700)  # NumPy's small caches fill first.
     finally:
         tracemalloc.stop()
     assert (after - before <= [30_000, 0, 0]).all()

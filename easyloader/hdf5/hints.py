@@ -1,12 +1,14 @@
 """Asking the kernel for bytes ahead of time, when it does not have them already."""
 
 import os
+import resource
 
 import numpy as np
 
 from easyloader.order.grid import Ints, expand
 
 _PROBES = 8
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 #: A gap that is cheaper to read than to skip.
 _GAP_BYTES = 1 << 14
 #: The kernel cuts a hint down to a limit that lies between these, so long hints overlap.
@@ -14,18 +16,15 @@ _HINT_BYTES, _LONGEST_HINT = 1 << 17, 1 << 19
 
 
 def is_cached(descriptor: int, address: int) -> bool:
-    try:
-        os.preadv(descriptor, [bytearray(1)], address, os.RWF_NOWAIT)
-    except BlockingIOError:
-        return False
-    except OSError:  # The file system cannot say.
-        pass
-    return True
+    """Whether a byte could be read without the disk."""
+    before = resource.getrusage(_THIS_THREAD).ru_inblock
+    os.pread(descriptor, 1, address)
+    return resource.getrusage(_THIS_THREAD).ru_inblock == before
 
 
 def will_need(descriptor: int, starts: Ints, stops: Ints) -> None:
     """Start reading these byte ranges in the background, unless a few probes find them cached."""
-    if not len(starts) or not hasattr(os, "RWF_NOWAIT"):
+    if not len(starts) or not hasattr(os, "posix_fadvise"):
         return
     probes = (stops[:: -(-len(stops) // _PROBES)] - 1).tolist()
     if all(is_cached(descriptor, address) for address in probes):

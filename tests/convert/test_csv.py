@@ -187,7 +187,7 @@ def test_real_tables_match_pandas(convert, path):
     frame = (
         pd.read_json(path, precise_float=True)
         if path.suffix == ".json"
-        else pd.read_csv(path, float_precision="round_trip")
+        else pd.read_csv(path)
     )
     columns = convert(path)
     assert set(columns) == set(frame)

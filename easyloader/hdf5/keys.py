@@ -21,17 +21,19 @@ def some_keys(group: h5py.Group) -> list[str]:
     return names
 
 
+def dataset_id(h5: h5py.File, key: str) -> h5py.h5d.DatasetID | None:
+    """The dataset at a key, if there is one, in a fifth of the time that indexing takes."""
+    with suppress(KeyError, ValueError):
+        found = h5py.h5o.open(h5.id, key.encode("utf-8", "surrogateescape"))
+        if isinstance(found, h5py.h5d.DatasetID) and "\0" not in key:
+            return found
+    return None
+
+
 def find(file: DataFile, key: str) -> h5py.Dataset | h5py.Group:
     h5 = file.h5()
-    if not file.volatile:
-        with suppress(
-            KeyError, ValueError, UnicodeError
-        ):  # The usual case, in a fifth of the time.
-            if (
-                isinstance(found := h5py.h5o.open(h5.id, key.encode()), h5py.h5d.DatasetID)
-                and "\0" not in key
-            ):
-                return h5py.Dataset(found, readonly=True)
+    if not file.volatile and (found := dataset_id(h5, key)):
+        return h5py.Dataset(found, readonly=True)
     steps = [step for step in key.split("/") if step]
     node = h5
     for depth, step in enumerate(steps):

@@ -74,6 +74,8 @@ class Mapped(Column):
             return self.empty(0)
         if is_run(rows) and rows[0] // self._extent_rows == rows[-1] // self._extent_rows:
             return self._read(len(rows), [int(self._locate(rows[0]))])
+        if len(self._addresses) == 1 and len(self) * self.row_bytes <= _READ_BYTES // 4:
+            return gather(self._read(len(self), self._addresses.tolist()), rows)
         if self.row_bytes >= _READ_BYTES or (
             len(rows) <= _FEW_ROWS and not self._file.open().is_mapped
         ):

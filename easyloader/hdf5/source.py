@@ -17,10 +17,10 @@ from easyloader.columns.spans import SparseRows
 from easyloader.errors import DataFileError, listing
 from easyloader.hdf5.chunked import ChunkReader
 from easyloader.hdf5.files import DataFile
-from easyloader.hdf5.keys import find, some_keys
+from easyloader.hdf5.keys import dataset_id, find, some_keys
 from easyloader.hdf5.layout import ReadPath, companions, filters_of
 from easyloader.hdf5.mapped import Held, Mapped
-from easyloader.hdf5.members import Members, match, members_column
+from easyloader.hdf5.members import Members, match, member_names, members_column
 from easyloader.hdf5.paths import PathLike, expand_pattern
 from easyloader.hdf5.routes import choose_route
 from easyloader.hdf5.sliced import SliceReader, Stored, ragged_type, require_filters
@@ -108,7 +108,7 @@ class Source:
     def top_level_datasets(self) -> list[str]:
         h5 = self.files[0].h5()
         with self.files[0].naming_faults("the top level"):
-            names = [name for name in h5 if isinstance(h5.get(name), h5py.Dataset)]
+            names = [name for name in member_names(h5.id) if dataset_id(h5, name)]
         if not names:
             raise ValueError(
                 f"{self.files[0].path} has no top-level datasets; name some of "

@@ -184,11 +184,7 @@ def test_bad_options_are_named(convert, options, cause):
 
 @pytest.mark.parametrize("path", real_files("tables"))
 def test_real_tables_match_pandas(convert, path):
-    frame = (
-        pd.read_json(path, precise_float=True)
-        if path.suffix == ".json"
-        else pd.read_csv(path)
-    )
+    frame = pd.read_json(path, precise_float=True) if path.suffix == ".json" else pd.read_csv(path)
     columns = convert(path)
     assert set(columns) == set(frame)
     for name, series in frame.items():

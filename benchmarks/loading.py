@@ -22,6 +22,7 @@ from benchmarks.harness import (
     numbered,
     old_easyloader,
     race,
+    repeated,
 )
 from easyloader.bench.timing import drop_pages, rate_of, sequential_read
 
@@ -204,7 +205,7 @@ def c1() -> Result:
         name: lambda start=start: rate_of(start, 128, len(x), 10) for name, start in starts.items()
     }
     runs["sequential read"] = lambda: sequential_read(path) * len(x) / os.path.getsize(path)
-    trials = {name: lambda run=run: cold(run) for name, run in runs.items()}
+    trials = {name: repeated(lambda run=run: cold(run)) for name, run in runs.items()}
     return race(
         "C1",
         'as H2, cold cache, 4x the budget, "auto"',

@@ -1,5 +1,6 @@
 """What grains do to training when a file is sorted by label."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from sklearn.model_selection import train_test_split
 
 import easyloader
 from benchmarks import data
-from benchmarks.harness import Figure, Result, case
+from benchmarks.harness import WORK, Figure, Result, case
 from easyloader.bench.timing import label_entropy
 
 BATCH, EPOCHS, SEEDS, CHUNK_ROWS = 32, 8, 5, 2
@@ -78,3 +79,17 @@ def x1() -> Result:
     for at, name in enumerate(["a full shuffle's label entropy", "that in the last window"]):
         figures.append(Figure(name, entropy[AUTO][at] / entropy[FULL][at], 0.97))
     return Result("X1", "digits sorted by label; with auto, 4x a budget of 168 chunks", figures)
+
+
+@case
+def x2() -> Result:
+    def write(path: Path) -> None:
+        with h5py.File(path, "w") as file:
+            x = np.concatenate([data.images(100_000)] * 7)
+            file.create_dataset("images", data=x, chunks=(64, 3, 32, 32), compression=1)
+            file["labels"] = np.arange(len(x)) * 10 // len(x)
+
+    path, began = data.kept("sorted.h5", write), time.perf_counter()
+    easyloader.bench_h5(path, label="labels", plot=WORK / "bench.png")
+    figures = [Figure("in all", time.perf_counter() - began, 35, "s", at_most=True)]
+    return Result("X2", "easyloader bench on 2.2 GB of gzip images", figures)

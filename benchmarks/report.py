@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from dataclasses import asdict
 
 from matplotlib.figure import Figure as Chart
@@ -77,7 +78,7 @@ def save(result: Result) -> None:
         / f"{next(name for letters, name in TABLES.items() if result.key[0] in letters)}.csv"
     )
     FIGURES.mkdir(exist_ok=True)
-    ours = _rate(result.rates[OURS]) if result.rates else ""
+    ours = [_rate(result.rates[OURS]) if result.rates else ""] * (result.key[0] not in "LXU")
     results = "\n".join(f"| {_line(figure)}" for figure in result.figures)
     rows = (
         [row for row in csv.reader(table.open(newline="")) if row[0] != result.key]
@@ -88,11 +89,14 @@ def save(result: Result) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerows(
             sorted(
-                [*rows, [result.key, result.workload, ours, results]], key=lambda row: place(row[0])
+                [*rows, [result.key, result.workload, *ours, results]],
+                key=lambda row: place(row[0]),
             )
         )
     if result.key == "X1":
         _draw_mixing(result)
+    elif result.key == "X2":
+        shutil.copy(WORK / "bench.png", FIGURES)
     elif result.key[0] in "MHZT":
         saved = sorted(WORK.glob("[MHZT][0-9].json"), key=lambda path: place(path.stem))
         _draw_ratios([_load(path.read_text()) for path in saved])

@@ -75,6 +75,7 @@ def _arrays(name: str, x: Any, batch_size: int, shuffle: bool = True) -> Figure:
 @case
 def u1() -> Result:
     x = data.table(300_000, 20)
+    narrow = np.ones(5 * 10**7, "f4"), np.arange(5 * 10**7)
     many = {str(key): data.table(20_000, 1)[:, 0] for key in range(300)}
     tokens = np.fromiter((np.arange(5 + row % 90) for row in range(50_000)), object)
     sparse = scipy.sparse.random(30_000, 900, 0.02, "csr", np.float32, np.random.default_rng(0))
@@ -83,7 +84,11 @@ def u1() -> Result:
         "epochs over arrays",
         [
             _arrays("100 rows", x[:100], 10),
-            _arrays("50M rows of 4 bytes", np.ones(5 * 10**7, "f4"), 4096),
+            loop(
+                "a hand loop: 50M rows of 4 bytes",
+                lambda: ArrayDataLoader(narrow, batch_size=4096, shuffle=True),
+                lambda: peers.hand_loop(*narrow, 4096),
+            ),
             _arrays("batches of 1", x, 1),
             _arrays("batches of 65,536", x, 65_536),
             _arrays("rows of 4 MB", data.table(100, 10**6), 4),

@@ -102,16 +102,16 @@ def _block(
     formats: list[str],
     names: list[str],
 ) -> Array:
-    pixels = []
-    for name in names:
+    block = np.empty((len(names), *shape), np.uint8)
+    for pixels, name in zip(block.reshape(len(names), -1), names, strict=True):
         image = _decode(f"{source}/{name}", size, formats)
         if image.size != (shape[1], shape[0]):
             raise ValueError(
                 f"{source / name} is {image.height}x{image.width}, but the first image is "
                 f"{shape[0]}x{shape[1]}; pass --size to resize them"
             )
-        pixels.append(image.tobytes())
-    return np.frombuffer(b"".join(pixels), np.uint8).reshape(len(names), *shape)
+        pixels[:] = np.frombuffer(image.tobytes(), np.uint8)
+    return block
 
 
 def write_images(source: Path, writer: Writer, size: tuple[int, int] | None) -> None:

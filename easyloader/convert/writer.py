@@ -5,20 +5,21 @@ import math
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
+from easyloader.ahead import Ahead
 from easyloader.columns.base import Array, Form, Kind
 from easyloader.errors import listing, require
 from easyloader.hdf5.writing import write_members, write_rows, write_variable_rows
 
 #: Small enough that a window holds thousands, large enough to decode at full speed.
 _CHUNK_BYTES = 1 << 17
-_WRITE_BYTES = 1 << 19
+_WRITE_BYTES, _SYNC_BYTES = 1 << 19, 1 << 25
 _PLUGINS = {"zstd": "Zstd", "lz4": "LZ4", "blosc": "Blosc"}
 
 #: Told the stage of the work, how much of it is done, and how much there is.
@@ -51,8 +52,16 @@ def _joined(blocks: Iterable[Array]) -> Iterator[Array]:
         yield np.concatenate(waiting, dtype=waiting[0].dtype)
 
 
+def _sync(path: str) -> None:
+    with open(path, "rb") as file:
+        os.fsync(file)
+
+
 class Writer:
-    def __init__(self, file: h5py.File, compression: Mapping[str, Any], progress: Progress) -> None:
+    def __init__(
+        self, file: h5py.File, compression: Mapping[str, Any], progress: Progress, syncing: Ahead
+    ) -> None:
+        self._syncing, self._unsynced = syncing, 0
         self.file, self._compression, self.progress = file, compression, progress
         #: Each key that has rows, as a loader names it, and how many.
         self.rows: dict[str, int] = {}
@@ -83,9 +92,17 @@ class Writer:
             else:
                 write_rows(node, first, block)
             first += len(block)
+            self._start_syncing(block.nbytes)
         assert first == length, f"{key} was given {first} rows of {length}"
         self.rows[key] = length
         return node
+
+    def _start_syncing(self, written: int) -> None:
+        """Have the disk catch up meanwhile, so that little is left to wait for at the end."""
+        self._unsynced += written
+        if self._unsynced >= _SYNC_BYTES:
+            self._unsynced = 0
+            self._syncing.submit(_sync, self.file.filename)
 
     def _layout(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
         row_bytes = math.prod(shape[1:]) * dtype.itemsize
@@ -112,11 +129,15 @@ def writing(
         raise FileNotFoundError(errno.ENOENT, "No such folder", str(target.parent))
     options = _filter(compression)
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
+    with ExitStack() as cleanup:
+        cleanup.callback(partial.unlink, missing_ok=True)
         # From format 1.8 an attribute may pass 64 KiB, as thousands of class names do.
         file = h5py.File(partial, "x", libver=("v108", "v110"))
+        # Opened first, so that its sync reports any failure that a background one met.
+        written = cleanup.enter_context(open(partial, "rb"))
         try:
-            yield Writer(file, options, progress)
+            with closing(Ahead(1)) as syncing:
+                yield Writer(file, options, progress, syncing)
         except BaseException:
             with suppress(OSError, RuntimeError):  # A full disk fails the close as well.
                 file.close()
@@ -125,9 +146,6 @@ def writing(
             file.close()
         except RuntimeError as error:
             raise OSError(f"{target} could not be written: {error}") from None
-        with open(partial, "rb") as written:
-            os.fsync(written)
+        os.fsync(written)
         _require_free(target, force)
         os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -213,10 +213,10 @@ class EasyDataset(Dataset[Any]):
         order = current if order is None else order
         if self._is_name(given):
             return as_array(self._named(given).take(order.rows()))
-        if order is not current and len(order) != len(current):
-            raise ValueError(
-                f"{what} must cover all {len(order)} rows, but the dataset is sampled to "
-                f"{len(current)}: name a column, pass subsample=True, or call sample(1) first"
+        if len(order) != len(current):  # The rows outside the sample need values too.
+            current, what = (
+                self._all,
+                f"{what}, which needs subsample=True to cover only the sample,",
             )
         values = one_per_row(given, len(current), what)
         if order is current:

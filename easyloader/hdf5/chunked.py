@@ -124,7 +124,6 @@ class ChunkReader(Reader):
         if len(chunks) >= _HINTED_CHUNKS:
             chunks = chunks[self._index.addresses[chunks] != INDIRECT]
             handle, addresses = self._home.open(), self._index.addresses[chunks]
-            assert handle.descriptor is not None
             will_need(handle.descriptor, addresses, addresses + self._index.sizes[chunks])
 
     def _stored_bytes(self, descriptor: int, chunks: Ints) -> Iterator[Any]:
@@ -154,7 +153,6 @@ class ChunkReader(Reader):
             self._index.raw_size,
             self._home.open(),
         )
-        assert handle.descriptor is not None
         stored, masks = (
             self._stored_bytes(handle.descriptor, chunks),
             self._index.masks[chunks].tolist(),

@@ -22,6 +22,8 @@ from easyloader.errors import DataFileError
 _DESCRIPTORS_PER_FILE, _MOST_OPEN = 8, 4096
 #: HDF5 takes about half a megabyte for each.
 _MOST_OPEN_IN_H5PY = 64
+#: Of a file that the user has lent, which only h5py reads.
+_NO_DESCRIPTOR = -1
 
 
 class Stamp(NamedTuple):
@@ -40,11 +42,11 @@ class Stamp(NamedTuple):
 class Handle:
     """One process's hold on a file. Readers keep it alive, so letting go of it is always safe."""
 
-    def __init__(self, descriptor: int | None, h5: h5py.File | None = None) -> None:
+    def __init__(self, descriptor: int, h5: h5py.File | None = None) -> None:
         self.descriptor, self.h5, self.pid = descriptor, h5, os.getpid()
         self.datasets: dict[str, h5py.Dataset] = {}
         self._memory: Array | None = None
-        if descriptor is not None:
+        if descriptor != _NO_DESCRIPTOR:
             weakref.finalize(self, os.close, descriptor).atexit = False
 
     def forget_h5(self) -> None:
@@ -58,7 +60,6 @@ class Handle:
     def memory(self) -> Array:
         """The whole file, mapped."""
         if self._memory is None:
-            assert self.descriptor is not None
             self._memory = np.frombuffer(
                 mmap.mmap(self.descriptor, 0, prot=mmap.PROT_READ), np.uint8
             )
@@ -126,7 +127,7 @@ class DataFile:
                 locks, optional = h5.id.get_access_plist().get_file_locking()
                 self._locking = "best-effort" if locks and optional else bool(locks)
                 return
-        self._lent, self.volatile, self._stamp = Handle(None, h5), True, None
+        self._lent, self.volatile, self._stamp = Handle(_NO_DESCRIPTOR, h5), True, None
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_handle": None, "_lent": None}
@@ -155,15 +156,14 @@ class DataFile:
             self.check(handle)
             if self._locking is not False and not self.volatile:
                 with suppress(OSError):  # Only a courtesy to writers: the stamp guards the reads.
-                    fcntl.flock(handle.descriptor or 0, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    fcntl.flock(handle.descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
             self._handle = handle
         return handle
 
     def check(self, handle: Handle | None = None) -> None:
         """Refuse to go on if the open file, or else the one at the path, has changed."""
         if self._stamp is not None:
-            descriptor = None if handle is None else handle.descriptor
-            self._compare(self.path if descriptor is None else descriptor)
+            self._compare(self.path if handle is None else handle.descriptor)
 
     def _compare(self, file: str | int) -> None:
         status = os.stat(file)
@@ -214,7 +214,7 @@ class DataFile:
             locked.append(handle.h5.id.get_vfd_handle())
         for descriptor in locked if handle.pid == os.getpid() and not self.volatile else ():
             with suppress(OSError):
-                fcntl.flock(descriptor or 0, fcntl.LOCK_UN)
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
         if handle.h5 is not None:
             handle.h5.close()
 

@@ -25,7 +25,6 @@ _HELD_BAND_BYTES = 1 << 20
 
 def read_into(file: DataFile, handle: Handle, buffer: Array, address: int, what: str) -> None:
     """Fill a flat byte array from the file."""
-    assert handle.descriptor is not None
     while len(buffer):  # One call returns at most 2 GiB.
         count = os.preadv(handle.descriptor, [buffer.data], address)
         if not count:
@@ -99,7 +98,7 @@ class Mapped(Column):
         handle, (extent, within) = file.open(), divmod(row, self._extent_rows)
         buffer = bytearray(self.row_bytes)
         address = self._addresses.item(extent) + within * self.row_bytes
-        if os.preadv(handle.descriptor or 0, [buffer], address) != self.row_bytes:
+        if os.preadv(handle.descriptor, [buffer], address) != self.row_bytes:
             return super().row(row)
         file.check(handle)
         out = np.ndarray(form.shape, form.dtype, buffer)
@@ -122,7 +121,6 @@ class Mapped(Column):
             stops = np.minimum(np.repeat(stops, counts), edges + self._extent_rows)
         starts, stops = starts[stops > starts], stops[stops > starts]
         handle, addresses = self._file.open(), self._locate(starts)
-        assert handle.descriptor is not None
         will_need(handle.descriptor, addresses, addresses + (stops - starts) * self.row_bytes)
 
 

@@ -69,7 +69,6 @@ def _compare_with_h5py(dataset: h5py.Dataset, index: ChunkIndex, home: DataFile)
     """A last guard against an index that lies in some way not yet known."""
     direct = np.flatnonzero((index.addresses != INDIRECT) & (index.sizes <= _COMPARED_BYTES))
     handle = home.open()
-    assert handle.descriptor is not None
     for chunk in {direct[0], direct[len(direct) // 2], direct[-1]} if len(direct) else ():
         corner = np.multiply(np.unravel_index(chunk, index.grid), dataset.chunks)
         _, stored = dataset.id.read_direct_chunk(tuple(corner.tolist()))

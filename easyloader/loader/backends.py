@@ -66,7 +66,7 @@ def _dataset(
     return dataset
 
 
-class ArrayDataLoader(EasyDataLoader):
+class ArrayDataLoader(EasyDataLoader[Any]):
     """Builds an :class:`~easyloader.ArrayDataset`, exposed as ``.dataset``, and loads it.
 
     It takes that dataset's arguments and :class:`EasyDataLoader`'s.
@@ -87,7 +87,7 @@ class ArrayDataLoader(EasyDataLoader):
         super().__init__(_dataset(ArrayDataset, options, arrays=arrays, ids=ids), **options)
 
 
-class DFDataLoader(EasyDataLoader):
+class DFDataLoader(EasyDataLoader[Any]):
     """Builds a :class:`~easyloader.DFDataset`, exposed as ``.dataset``, and loads it.
 
     It takes that dataset's arguments and :class:`EasyDataLoader`'s.
@@ -109,7 +109,7 @@ class DFDataLoader(EasyDataLoader):
         super().__init__(_dataset(DFDataset, options, df=df, columns=columns, ids=ids), **options)
 
 
-class H5DataLoader(EasyDataLoader):
+class H5DataLoader(EasyDataLoader[Any]):
     """Builds an :class:`~easyloader.H5Dataset`, exposed as ``.dataset``, and loads it.
 
     It takes that dataset's arguments and :class:`EasyDataLoader`'s.

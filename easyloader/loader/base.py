@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch.utils.data import (
@@ -29,8 +29,10 @@ from easyloader.loader.weights import Weights
 from easyloader.order.plan import Shard
 from easyloader.order.seeds import Seed, settle, world
 
+Batch = TypeVar("Batch", covariant=True)
 
-class EasyDataLoader(DataLoader[Any]):
+
+class EasyDataLoader(DataLoader[Batch]):
     """A ``torch.utils.data.DataLoader`` that slices whole batches.
 
     It slices any :class:`~easyloader.EasyDataset` and ``TensorDataset``, and ``Subset``,

@@ -83,6 +83,8 @@ def test_a_stratified_sample_keeps_a_rare_class():
     assert np.bincount(dataset[:]).tolist() == [9, 1]
     with pytest.raises(ValueError, match="subsample=True"):
         dataset.sample(0.5, stratify=dataset[:])
+    dataset.sample(0.5, stratify=np.arange(100) >= 50)
+    assert (dataset.index >= 50).sum() == 25
 
 
 def test_a_repeated_row_stays_on_one_side():

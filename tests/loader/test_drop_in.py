@@ -191,6 +191,10 @@ def test_sliceable_datasets_are_never_read_by_the_item(kind, monkeypatch):
     assert len(list(DataLoader(dataset, 2, True, num_workers=2))) == 5
 
 
+def test_annotations_that_subscript_the_class_still_work():
+    assert DataLoader[int].__origin__ is DataLoader
+
+
 def test_iterable_datasets_go_through_torch():
     assert_same(list(DataLoader(Counted(), 3)), list(data.DataLoader(Counted(), 3)))
     assert [

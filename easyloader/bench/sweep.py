@@ -140,7 +140,9 @@ class _Sweep:
     def ours(self, grain: Grain, seconds: float, before: Callable[[], Any]) -> float:
         with self._dataset(grain) as dataset, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "this data does not fit")
-            loader = DataLoader(dataset, self._batch_size, True, num_workers=1, timeout=seconds)
+            loader = DataLoader[Any](
+                dataset, self._batch_size, True, num_workers=1, timeout=seconds
+            )
             before()
             delivered, began = 0, time.perf_counter()
 

@@ -170,6 +170,8 @@ def _header_in(rows: list[Row], width: int) -> tuple[list[Row], Row]:
 
 def _decimal(rows: list[Row]) -> str | None:
     """A comma, if some column of numbers has one that cannot part thousands, and none a point."""
+    if not any("," in "".join(row.cells) for row in rows):
+        return None
     columns = zip(*[row.cells for row in rows], strict=False)
     numbers = [
         cell for column in columns if all(map(_is_number, filter(None, column))) for cell in column

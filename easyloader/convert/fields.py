@@ -122,16 +122,28 @@ class Spool:
         #: The rows of each batch so far.
         self.batches: list[int] = []
 
-    def put(self, array: pa.Array) -> tuple[int, int, pa.DataType]:
-        message = pa.record_batch([array], ["values"]).serialize()
+    def put(self, array: pa.Array) -> tuple[int, int, pa.DataType | np.dtype[Any]]:
+        """Where the array went, and the type that it was stored as."""
+        stored = array.type
+        if stored == pa.int64() and len(array) and not array.null_count:
+            # Most integers are small, and writing takes longer than narrowing.
+            values = array.to_numpy()
+            reach = max(int(values.max()), -int(values.min()) - 1)
+            stored = np.min_scalar_type(-reach - 1)
+            message = pa.py_buffer(values.astype(stored))
+        else:
+            message = pa.record_batch([array], ["values"]).serialize()
         self._file.write(message)
         self._size += message.size
-        return self._size - message.size, message.size, array.type
+        return self._size - message.size, message.size, stored
 
-    def get(self, start: int, size: int, kind: pa.DataType) -> pa.Array:
+    def get(self, start: int, size: int, stored: pa.DataType | np.dtype[Any]) -> pa.Array:
         self._file.flush()
         message = pa.py_buffer(os.pread(self._file.fileno(), size, start))
-        return pa.ipc.read_record_batch(message, pa.schema([("values", kind)])).column(0)
+        if isinstance(stored, np.dtype):
+            values = np.frombuffer(message, stored).astype(np.int64)
+            return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values)])
+        return pa.ipc.read_record_batch(message, pa.schema([("values", stored)])).column(0)
 
 
 class Field:

@@ -1,5 +1,7 @@
 """Data-parallel training. Run it with: torchrun --nproc-per-node 2 examples/distributed.py"""
 
+import os
+
 import torch
 import torch.distributed as dist
 from sklearn.datasets import load_digits
@@ -28,9 +30,11 @@ def main():
     correct = sum((model(x).argmax(1) == y).sum() for x, y in batches)
     dist.all_reduce(correct)
     if dist.get_rank() == 0:
-        print(f"accuracy {correct / len(test):.1%}")
+        print(f"accuracy {correct / len(test):.1%}", flush=True)
+    dist.barrier()
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # Gloo's threads can abort a process whose interpreter shuts down under them.

@@ -127,3 +127,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # Gloo's threads can abort a process whose interpreter shuts down under them.

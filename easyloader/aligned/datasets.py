@@ -18,6 +18,7 @@ from easyloader.columns.converted import Converted, each_item
 from easyloader.columns.spans import Spans, Windows
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budget_in
 from easyloader.dataset.indexing import positions_of
+from easyloader.dataset.table import closed_on_failure
 from easyloader.errors import listing, whole_number
 from easyloader.hdf5.source import whole
 from easyloader.order.grid import Ints
@@ -151,15 +152,12 @@ class Dataset(_Aligned):
     ) -> None:
         self.sampling = sampling
         self._objects = objects = Objects(file, in_memory, budget_in(options))
-        try:
+        with closed_on_failure(objects):
             self._columns = _by_cell(objects) if sampling == "coo" else _along(objects, sampling)
             ids = Counting(range(len(self._columns["central"])))
             rows = self._subset(subset, len(ids))
             super().__init__(Contents(self._columns, ids, rows, files=objects), **options)
             self.sample_processor = sample_processor
-        except BaseException:
-            objects.close()
-            raise
 
     def _subset(self, subset: Any, length: int) -> Order | None:
         if subset is None:
@@ -249,7 +247,7 @@ class SliceDataset(_Aligned):
     ) -> None:
         self.sampling = sampling
         self._objects = objects = Objects(file, in_memory, budget_in(options))
-        try:
+        with closed_on_failure(objects):
             self._columns = _along(objects, sampling)
             length = len(self._columns["central"])
             self._bounds = _bounds(length, window_size, overlap, window_indices)
@@ -259,9 +257,6 @@ class SliceDataset(_Aligned):
                 fields["central"] = _in_place(fields["central"], sampling)
             super().__init__(Contents(fields, self._starts, files=objects), **options)
             self.sample_processor = sample_processor
-        except BaseException:
-            objects.close()
-            raise
 
     def _windows(self, column: Column) -> Column:
         starts, stops = self._bounds.T

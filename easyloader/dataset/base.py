@@ -121,7 +121,10 @@ class EasyDataset(Dataset[Any]):
 
     def _spans(self, order: Order) -> tuple[Ints, Ints] | None:
         """For windows, the first source row that each covers and the one after its last."""
-        return None if self._extent == 1 else (order.rows(), order.rows() + self._extent)
+        if self._extent == 1:
+            return None
+        rows = order.rows()
+        return rows, rows + self._extent
 
     def __len__(self) -> int:
         return len(self._table.order)
@@ -214,10 +217,8 @@ class EasyDataset(Dataset[Any]):
         if self._is_name(given):
             return as_array(self._named(given).take(order.rows()))
         if len(order) != len(current):  # The rows outside the sample need values too.
-            current, what = (
-                self._all,
-                f"{what}, which needs subsample=True to cover only the sample,",
-            )
+            current = self._all
+            what += ", which needs subsample=True to cover only the sample,"
         values = one_per_row(given, len(current), what)
         if order is current:
             return values

@@ -9,6 +9,7 @@ from easyloader.columns.base import Column
 from easyloader.columns.composed import Stacked
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budget_in
 from easyloader.dataset.labels import id_column, single_column
+from easyloader.dataset.table import closed_on_failure
 from easyloader.hdf5.layout import ReadPath
 from easyloader.hdf5.source import DataPath, Source
 from easyloader.signatures import forwards_to
@@ -51,7 +52,7 @@ class H5Dataset(EasyDataset):
         **options: Unpack[DatasetOptions],
     ) -> None:
         self._source = source = Source(data_path, locking, budget_in(options))
-        try:
+        with closed_on_failure(source):
             if isinstance(keys, KeysView | np.ndarray):
                 keys = list(map(str, keys))
             elif keys is None:
@@ -65,9 +66,6 @@ class H5Dataset(EasyDataset):
             )
             contents = Contents(fields, ids, files=source, file_lengths=source.lengths)
             super().__init__(contents, **options)
-        except BaseException:
-            source.close()
-            raise
 
     def _parse(self, keys: Any, stacks: bool) -> Tree:
         if isinstance(keys, Mapping | list | tuple) and not keys:

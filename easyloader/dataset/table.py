@@ -1,7 +1,8 @@
 """A dataset at one moment, as loaders see it."""
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
@@ -22,6 +23,16 @@ class Closable(Protocol):
 class Files(Closable, Protocol):
     def release(self) -> None:
         """Let go of the files without disturbing reads that are under way."""
+
+
+@contextmanager
+def closed_on_failure(files: Closable) -> Iterator[None]:
+    """A dataset that could not be built must leave no file open behind its traceback."""
+    try:
+        yield
+    except BaseException:
+        files.close()
+        raise
 
 
 class Resources:

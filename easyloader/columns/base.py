@@ -80,6 +80,9 @@ class Form:
 class Column(ABC):
     """Rows of one form. Immutable, thread-safe and picklable."""
 
+    #: A hint that a loop is going to take most of the rows, so that neighbours are worth reading.
+    all_wanted = False
+
     def __init__(
         self,
         name: str,

@@ -21,6 +21,8 @@ _SMALL, _MOST_ROWS = 1 / 16, 2 / 3
 _AHEAD_WHEN_ALL_FITS = 32 << 20
 #: Runs of this size read from a disk about as fast as a whole file does.
 _RUN_BYTES = 256 << 10
+#: This much stays in the page cache of any machine that trains, and a disk reads it in seconds.
+_READ_WHOLE_BYTES = 1 << 31
 _GRAINS_TO_MIX = 256
 #: Fewer grains than this could not be split, sampled or shared among ranks.
 _GRAINS_TO_SHARE = 4
@@ -41,11 +43,10 @@ class Budget:
         self._length = max(len(columns[0]), 1)
         parts = {id(part): part for column in columns for part in column.walk()}.values()
         self._caches = [part for part in parts if isinstance(part, Cached) and len(part)]
-        self._mapped_bytes = sum(
-            len(part) * part.row_bytes
-            for part in parts
-            if not part.parts and part.pace in (Pace.MAPPED, Pace.READ)
-        )
+        self._mapped = [
+            part for part in parts if not part.parts and part.pace in (Pace.MAPPED, Pace.READ)
+        ]
+        self._mapped_bytes = sum(len(part) * part.row_bytes for part in self._mapped)
         self._all_fits = sum(cache.nbytes for cache in self._caches) <= total
         self._leases: list[tuple[int, bool]] = []
         # Small columns, such as labels, are kept whole whatever their chunks.
@@ -135,11 +136,14 @@ class Budget:
                 return True
         return False
 
+    def expect(self, rows: int) -> None:
+        """Tell the columns that a loop over this many rows begins."""
+        for column in self._caches + self._mapped * (self._mapped_bytes <= _READ_WHOLE_BYTES):
+            column.all_wanted = rows > _MOST_ROWS * self._length
+
     @contextmanager
-    def lease(self, rows: int, wide: bool) -> Iterator[int]:
-        """The bytes that a loop over this many rows may read ahead, of what others have left."""
-        for cache in self._caches:
-            cache.all_wanted = rows > _MOST_ROWS * self._length
+    def lease(self, wide: bool) -> Iterator[int]:
+        """The bytes that a loop may read ahead, of what others have left."""
         share = self.total * (_AHEAD_WHEN_WIDE if wide else _AHEAD)
         if self._all_fits and self._caches:
             share = min(share, _AHEAD_WHEN_ALL_FITS)

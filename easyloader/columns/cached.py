@@ -121,8 +121,6 @@ class Cached(Column):
         #: The memory that all of it needs, and the memory that it may use.
         self.nbytes = nbytes + _BOOKKEEPING_BYTES * len(self.grid)
         self.room = room
-        #: Whether a loop is going to take most of its rows.
-        self.all_wanted = False
         #: How much heavier than estimated its objects have turned out.
         self._excess = 1.0
         self._reset()

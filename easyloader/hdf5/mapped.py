@@ -13,6 +13,7 @@ from easyloader.columns.gather import aligned_empty, as_bytes, gather, is_run
 from easyloader.errors import DataFileError
 from easyloader.hdf5.files import DataFile, Handle
 from easyloader.hdf5.hints import will_need
+from easyloader.hdf5.pages import HugePages
 from easyloader.order.grid import Ints, expand
 from easyloader.threads import Task
 
@@ -43,6 +44,10 @@ class Mapped(Column):
         if len(addresses) == 1 or (np.diff(addresses) == extent_rows * self.row_bytes).all():
             addresses, extent_rows = addresses[:1], length
         self._addresses, self._extent_rows = addresses, extent_rows
+        # Extents that lie apart may have other data between them.
+        nbytes = length * self.row_bytes if len(addresses) == 1 else 0
+        self._pages = HugePages(addresses.item(0), addresses.item(0) + nbytes)
+        self._reads_pages = False
 
     @property
     def pace(self) -> Pace:
@@ -52,9 +57,14 @@ class Mapped(Column):
         extents = rows // self._extent_rows
         return self._addresses[extents] + (rows - extents * self._extent_rows) * self.row_bytes
 
-    def _from_mapping(self, read: Callable[[Array], Array]) -> Array:
+    def _checked_handle(self) -> Handle:
+        """Touching a mapping past the file's end kills the process."""
         handle = self._file.open()
-        self._file.check(handle)  # Touching a mapping past the file's end kills the process.
+        self._file.check(handle)
+        return handle
+
+    def _from_mapping(self, read: Callable[[Array], Array]) -> Array:
+        handle = self._checked_handle()
         block = read(handle.memory)
         self._file.check(handle)
         return block
@@ -79,12 +89,12 @@ class Mapped(Column):
             len(rows) <= _FEW_ROWS and not self._file.open().is_mapped
         ):
             return self._read(len(rows), self._locate(rows).tolist())
-        block = self.select(lambda array: gather(array, rows))
-        return (
-            self._from_mapping(lambda memory: self._scattered(memory, rows))
-            if block is None
-            else block
-        )
+        if self.all_wanted and self._pages.pending:
+            self._pages.read(self._checked_handle().descriptor, self._locate(rows))
+            self._reads_pages = self._pages.pending
+        if len(self._addresses) > 1:
+            return self._from_mapping(partial(self._scattered, rows=rows))
+        return self._from_mapping(lambda memory: gather(self._as_array(memory), rows))
 
     def _scattered(self, memory: Array, rows: Ints) -> Array:
         at_every_byte = np.ndarray(
@@ -107,12 +117,15 @@ class Mapped(Column):
     def select(self, selector: Selector) -> Array | None:
         if len(self._addresses) > 1:
             return None
-        shape, dtype, address = (len(self), *self.form.shape), self.form.dtype, self._addresses[0]
-        return self._from_mapping(
-            lambda memory: selector(np.ndarray(shape, dtype, memory, address))
-        )
+        return self._from_mapping(lambda memory: selector(self._as_array(memory)))
+
+    def _as_array(self, memory: Array) -> Array:
+        shape = self.length, *self.form.shape
+        return np.ndarray(shape, self.form.dtype, memory, self._addresses.item())
 
     def advise(self, starts: Ints, stops: Ints) -> None:
+        if self._reads_pages and self.all_wanted:  # A small page would bar the huge one around it.
+            return
         if len(self._addresses) > 1:  # Cut the runs where extents end.
             firsts = starts // self._extent_rows
             counts = (stops - 1) // self._extent_rows + 1 - firsts

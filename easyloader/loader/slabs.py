@@ -23,6 +23,8 @@ from easyloader.tree import leaves
 
 #: Batches are views of a piece this size: it stays in cache, and keeping a batch keeps little else.
 _PIECE_BYTES, _PIECE_BATCHES = 3 << 19, 512
+#: Or of a few large batches, which no cache would hold through a training step anyway.
+_FEW_BATCHES, _LARGEST_PIECE_BYTES = 8, 3 << 20
 #: With many fields, enough of each to spread the cost of a take.
 _PIECE_BYTES_A_FIELD = 1 << 16
 #: Enough chunks to keep every core decoding.
@@ -71,7 +73,11 @@ class Slabs:
         if isinstance(schedule, Planned):
             self._batch_size = schedule.batch_size
             batch_bytes = sum(column.row_bytes for column in self._columns) * schedule.batch_size
-            piece_bytes = max(_PIECE_BYTES, _PIECE_BYTES_A_FIELD * self._field_count)
+            piece_bytes = max(
+                _PIECE_BYTES,
+                min(_FEW_BATCHES * batch_bytes, _LARGEST_PIECE_BYTES),
+                _PIECE_BYTES_A_FIELD * self._field_count,
+            )
             self._piece = max(1, min(piece_bytes // batch_bytes, _PIECE_BATCHES))
 
     def _reads_ahead(self, at: int) -> bool:
@@ -89,8 +95,11 @@ class Slabs:
         schedule = self._schedule
         with ExitStack() as stack:
             largest, depth = self._piece, self._lookahead
-            if isinstance(schedule, Planned) and self._ahead:
-                largest, depth = self._sizes(schedule, stack)
+            if isinstance(schedule, Planned):
+                for resources in self._table.resources:
+                    resources.budget.expect(schedule.length)
+                if self._ahead:
+                    largest, depth = self._sizes(schedule, stack)
             jobs = self._slab_rows(first, largest, self._hints(stack))
             if not self._ahead:
                 for rows in jobs:
@@ -135,10 +144,7 @@ class Slabs:
     def _sizes(self, schedule: Planned, stack: ExitStack) -> tuple[int, int]:
         """The batches in the largest slab, and how many slabs to read ahead."""
         wide = self._would_thrash(schedule)
-        leases = [
-            stack.enter_context(one.budget.lease(schedule.length, wide))
-            for one in self._table.resources
-        ]
+        leases = [stack.enter_context(one.budget.lease(wide)) for one in self._table.resources]
         lease = min(leases, default=_DEFAULT_LEASE)
         row_bytes = sum(self._columns[at].row_bytes for at in self._ahead) + _INDEX_BYTES
         if wide:  # One slab in use, one being read, and its working copies.

@@ -10,6 +10,7 @@ import numpy as np
 from easyloader.columns.base import Column, Pace
 from easyloader.columns.cached import Cached
 from easyloader.order.grid import Grid
+from easyloader.order.mixing import Window
 from easyloader.order.orders import Order, Whole
 
 DEFAULT_BUDGET = 512 << 20
@@ -29,6 +30,8 @@ _GRAINS_TO_SHARE = 4
 _MIXING_BYTES = 16
 #: Longer windows mix no better, and shuffling one delays its first batch.
 _LONGEST_WINDOW = 1 << 22
+#: What two cores decode in about a quarter of a second.
+_LEAD_BYTES = 160 << 20
 
 
 def room_for_blocks(total: int) -> int:
@@ -48,6 +51,7 @@ class Budget:
         ]
         self._mapped_bytes = sum(len(part) * part.row_bytes for part in self._mapped)
         self._all_fits = sum(cache.nbytes for cache in self._caches) <= total
+        self._largest = max(self._caches, key=lambda cache: cache.nbytes, default=None)
         self._leases: list[tuple[int, bool]] = []
         # Small columns, such as labels, are kept whole whatever their chunks.
         self._rotating = sorted(self._caches, key=lambda cache: cache.nbytes, reverse=True)
@@ -71,7 +75,7 @@ class Budget:
         return math.ceil(cache.block_bytes * self._length / nbytes)
 
     def _choose_grid(self, length: int) -> Grid:
-        largest = max(self._caches, key=lambda cache: cache.nbytes, default=None)
+        largest = self._largest
         if largest is not None and (self._rotating or largest.nbytes >= self._mapped_bytes):
             if self._all_fits and len(largest.grid) < _GRAINS_TO_SHARE:
                 return Grid.regular(length, 1)
@@ -108,7 +112,7 @@ class Budget:
         for cache in self._caches:
             cache.room = rooms.get(id(cache), math.ceil(cache.nbytes * margin))
 
-    def auto_window(self, extent: int = 1) -> int:
+    def auto_window(self, extent: int = 1) -> Window:
         """The most rows to mix at once, where each reaches over ``extent`` source rows."""
         grain = self.auto_grid.size
         other_bytes = grain * (self._mapped_bytes / self._length + _MIXING_BYTES)
@@ -116,7 +120,19 @@ class Budget:
         if self._rotating:
             # Two to spare, for the batch that lies across two windows.
             grains = grains / (1 + math.ceil((extent - 1) / grain)) - min(2, grains / 8)
-        return grain * max(1, int(min(grains, max(_GRAINS_TO_MIX, _LONGEST_WINDOW / grain))))
+        count = max(1, int(min(grains, max(_GRAINS_TO_MIX, _LONGEST_WINDOW / grain))))
+        return Window(grain * count, at_most=True, lead=self._lead(count))
+
+    def _lead(self, count: int) -> int | None:
+        """How many of a window's grains decode in a moment; None if they are few and whole."""
+        largest, rows = self._largest, self.auto_grid.size
+        if largest is None:
+            return None
+        if len(largest) == self._length:  # A grain may be only a part of what must be decoded.
+            rows = max(rows, min(largest.bands.size, self._length))
+        grain_bytes = rows * sum(cache.nbytes for cache in self._caches) / self._length
+        lead = max(2, int(_LEAD_BYTES / grain_bytes))
+        return lead if lead < min(count, len(self.auto_grid)) or largest.cuts_bands else None
 
     def thrashes(self, order: Order, run: int, window: int | None) -> bool:
         """Whether a shuffle of runs of rows would decode the same blocks over and over."""

@@ -41,7 +41,10 @@ class Reader(ABC):
 
     @abstractmethod
     def tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> list[Task]:
-        """Work that copies each run of rows to ``out`` at its target. The runs ascend."""
+        """Work that copies each run of rows to ``out`` at its target.
+
+        The runs ascend, and each lies within one band.
+        """
 
 
 def _block_rows(reader: Reader, room: int, fits: bool) -> int:
@@ -114,9 +117,9 @@ class Cached(Column):
         form = Form.plain(first.dtype, first.shape)
         super().__init__(name, sum(lengths), form, row_bytes=nbytes / max(sum(lengths), 1))
         self._readers = readers
-        self.grid = Grid(lengths, [_block_rows(one, room, nbytes <= room) for one in readers])
-        self._bands = Grid(lengths, [reader.band_rows for reader in readers])
-        self._cuts_bands = bool((self.grid.sizes < np.minimum(self._bands.sizes, lengths)).any())
+        self.bands = Grid(lengths, [reader.band_rows for reader in readers])
+        self.grid = self.bands.cut([_block_rows(one, room, nbytes <= room) for one in readers])
+        self.cuts_bands = len(self.grid) > len(self.bands)
         self._volatile = any(reader.volatile for reader in readers)
         #: The memory that all of it needs, and the memory that it may use.
         self.nbytes = nbytes + _BOOKKEEPING_BYTES * len(self.grid)
@@ -181,7 +184,7 @@ class Cached(Column):
         if present.all():
             return arena.gather(rows, blocks)
         missing = blocks if len(blocks) == 1 else np.unique(blocks[~present])
-        if self._cuts_bands:
+        if self.cuts_bands:
             missing = self._with_neighbours(arena, blocks, missing)
         elif arena.holds_all and self.all_wanted and not self._volatile:
             try:
@@ -215,17 +218,14 @@ class Cached(Column):
         return blocks[~arena.loaded[blocks]]
 
     def _with_neighbours(self, arena: _Arena, needed: Ints, missing: Ints) -> Ints:
-        """Add the blocks that are decoded along with the missing ones, if they may be used."""
+        """For rows that come in order, add the blocks that are decoded along with theirs."""
         needed = np.unique(needed)
-        starts, stops = self._bands.bounds(
-            np.unique(self._bands.cells_of(self.grid.bounds(needed)[0]))
-        )
-        firsts = self.grid.cells_of(starts)
-        blocks = expand(firsts, self.grid.cells_of(stops - 1) + 1 - firsts)
-        if len(blocks) > arena.slots:
-            if needed[-1] - needed[0] >= len(needed):
-                return missing
-            blocks = blocks[blocks >= needed[0]][: arena.slots]  # Reading in order: look ahead.
+        if needed[-1] - needed[0] >= len(needed):
+            return missing
+        starts, stops = self.bands.bounds(self.bands.cells_of(self.grid.bounds(needed)[0]))
+        first, last = self.grid.cells_of(np.array([starts[0], stops[-1] - 1]))
+        blocks = np.arange(first if last - first < arena.slots else needed[0], last + 1)
+        blocks = blocks[: arena.slots]
         return np.union1d(missing, blocks[~arena.loaded[blocks]])
 
     def _load(self, arena: _Arena, blocks: Ints) -> None:
@@ -233,8 +233,8 @@ class Cached(Column):
         targets = arena.make_room(blocks, starts)
         try:
             tasks = []
-            for number, place in equal_runs(self.grid.segments_of(starts)):
-                first = self.grid.first_rows[number]
+            for number, place in equal_runs(self.bands.segments_of(starts)):
+                first = self.bands.first_rows[number]
                 own_starts, own_stops = starts[place] - first, stops[place] - first
                 tasks += self._readers[number].tasks(
                     own_starts, own_stops, arena.values, targets[place]

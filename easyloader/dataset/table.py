@@ -12,6 +12,7 @@ import torch
 from easyloader.columns.base import Block, Column
 from easyloader.columns.budget import Budget
 from easyloader.order.grid import Grid, Ints
+from easyloader.order.mixing import Window
 from easyloader.order.orders import Order
 from easyloader.tree import Tree, leaves, zip_tree
 
@@ -66,8 +67,8 @@ class Table:
     ids: Column
     order: Order
     grid: Grid
-    #: With ``grain_size="auto"``, the most rows to mix at once.
-    auto_window: int | None = None
+    #: With ``grain_size="auto"``, how many rows to mix at once.
+    auto_window: Window | None = None
     shuffle_seed: int | None = None
     resources: tuple[Resources, ...] = ()
     #: The user's function of each sample.

@@ -84,14 +84,7 @@ class ChunkReader(Reader):
                     as_bytes(out),
                 )
             ]
-        # A run may reach into the next band where blocks are parts of bands.
         bands = starts // self.band_rows
-        over = np.flatnonzero(stops > (bands + 1) * self.band_rows)
-        if len(over):
-            cuts = (bands[over] + 1) * self.band_rows
-            targets = np.insert(targets, over + 1, targets[over] + cuts - starts[over])
-            starts, stops = np.insert(starts, over + 1, cuts), np.insert(stops, over, cuts)
-            bands = starts // self.band_rows
         self._hint(bands)
         in_place = np.zeros(len(bands), bool)
         if spans_rows:

@@ -71,6 +71,7 @@ def fingerprint(sampling: Sampling) -> dict[str, Any]:
             "shuffle_seed": seed,
             "grain_size": table.grid.size,
             "shuffle_window": plan.window.rows if plan.window and plan.shuffle else None,
+            "leading grains": table.auto_window and table.auto_window.lead,
             "weights": None if plan.weights is None else zlib.crc32(plan.weights.tobytes()),
         }
     return {

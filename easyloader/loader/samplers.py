@@ -16,8 +16,9 @@ from easyloader.loader import torch_samplers
 from easyloader.loader.chance import Chance
 from easyloader.loader.tables import table_of
 from easyloader.loader.weights import Weights
+from easyloader.order.mixing import Window
 from easyloader.order.orders import Order, Whole
-from easyloader.order.plan import Plan, Shard, Window
+from easyloader.order.plan import Plan, Shard
 from easyloader.order.seeds import key_of
 
 _LISTED_AT_ONCE = 1 << 16
@@ -45,9 +46,7 @@ class Recipe:
     shared_seed: int = 0
 
     def plan(self, table: Table) -> Plan:
-        window = None if self.window is None else Window(self.window)
-        if window is None and table.auto_window is not None:
-            window = Window(table.auto_window, at_most=True)
+        window = table.auto_window if self.window is None else Window(self.window)
         totals = None if self.weights is None else self.weights.totals(table.order)
         return Plan(table.order, table.grid, self.shard or Shard(), self.shuffle, window, totals)
 

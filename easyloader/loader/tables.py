@@ -124,7 +124,7 @@ def _combined(tables: list[Table], fields: Tree, ids: Column, order: Order, grid
         ids,
         order,
         grid,
-        auto_window=min(windows, default=None),
+        auto_window=min(windows, key=lambda window: window.rows, default=None),
         shuffle_seed=seeds.pop() if len(seeds) == 1 else None,
         resources=tuple(dict.fromkeys(one for table in tables for one in table.resources)),
         frozen=tuple(one for table in tables for one in table.frozen),

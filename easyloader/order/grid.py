@@ -63,6 +63,16 @@ class Grid:
             [size for grid in grids for size in grid.sizes.tolist()],
         )
 
+    def cut(self, sizes: Sequence[int]) -> "Grid":
+        """Smaller cells, of a size for each segment, none of which lies across two of these."""
+        lengths: list[int] = []
+        cut_sizes: list[int] = []
+        for length, whole, size in zip(self.lengths.tolist(), self.sizes, sizes, strict=True):
+            parts = [length] if whole % size == 0 else np.diff(np.r_[:length:whole, length]).tolist()
+            lengths += parts or [0]
+            cut_sizes += [size] * (len(parts) or 1)
+        return Grid(lengths, cut_sizes)
+
     def __len__(self) -> int:
         return int(self._first_cells[-1])
 

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from easyloader.order.grid import Grid, Ints, expand, offsets_of
+from easyloader.order.grid import Grid, Ints
+from easyloader.order.mixing import Window, mix
 from easyloader.order.orders import Grains, Order, Whole
 from easyloader.order.seeds import key_of, permutation
 
@@ -18,53 +19,6 @@ class Shard:
     rank: int = 0
     world_size: int = 1
     balance: Literal["repeat", "drop", "none"] = "repeat"
-
-
-@dataclass(frozen=True)
-class Window:
-    """Rows are mixed in stretches of ``rows``; with ``at_most``, in equal ones no longer."""
-
-    rows: int
-    at_most: bool = False
-
-
-class Mixed(Order):
-    """An order shuffled within windows, each when it is first asked for."""
-
-    def __init__(self, order: Order, bounds: Ints, key: int) -> None:
-        self._order, self._bounds, self._key = order, bounds, key
-        self._latest: tuple[int, Ints] | None = None
-
-    def __len__(self) -> int:
-        return len(self._order)
-
-    def _window(self, number: int) -> Ints:
-        if self._latest is None or self._latest[0] != number:
-            self._latest = None
-            rows = self._order.between(*self._bounds[number : number + 2].tolist())
-            np.random.default_rng([self._key, number]).shuffle(rows)
-            self._latest = number, rows
-        return self._latest[1]
-
-    def _windows(self, start: int, stop: int) -> range:
-        return range(self._bounds.searchsorted(start, "right") - 1, self._bounds.searchsorted(stop))
-
-    def between(self, start: int, stop: int) -> Ints:
-        rows = np.empty(stop - start, np.int64)
-        for number in self._windows(start, stop):
-            first, end = self._bounds[number : number + 2].tolist()
-            low, high = max(start, first), min(stop, end)
-            rows[low - start : high - start] = self._window(number)[low - first : high - first]
-        if stop == len(self):
-            self._latest = None
-        return rows
-
-    def runs(self, start: int, stop: int) -> tuple[Ints, Ints]:
-        windows = self._windows(start, stop)
-        return self._order.runs(int(self._bounds[windows.start]), int(self._bounds[windows.stop]))
-
-    def needed_with(self, position: int) -> int:
-        return int(self._bounds[self._bounds.searchsorted(position, "right")])
 
 
 class Resized(Order):
@@ -90,32 +44,6 @@ class Resized(Order):
 
     def needed_with(self, position: int) -> int:
         return self._order.needed_with(position) if position < len(self._order) else position + 1
-
-
-def _spread(sizes: Ints, key: int) -> Ints:
-    """A permutation whose consecutive stretches, of these sizes, each cover its range evenly."""
-    rng = np.random.default_rng(key)
-    slots = expand(np.zeros_like(sizes), sizes)
-    quantiles = (slots + rng.random(len(slots))) / np.repeat(sizes, sizes)
-    spread = np.empty(len(slots), np.int64)
-    spread[np.argsort(quantiles)] = np.arange(len(slots))
-    # A window that ends within a stretch must not always leave it the end of the range.
-    return spread[np.argsort(np.repeat(np.arange(len(sizes)), sizes) + rng.random(len(slots)))]
-
-
-def _mix(grains: Grains, picks: Ints, source: Order, window: Window, size: int, key: int) -> Order:
-    lengths = grains.lengths()
-    length = int(lengths[picks].sum())
-    if window.at_most:
-        count = -(-len(picks) // max(1, window.rows // size))
-        grain_bounds = np.arange(count + 1) * len(picks) // count
-    else:
-        bounds = np.append(np.arange(0, length, window.rows), length)
-        grain_bounds = np.rint(bounds * (len(picks) / length)).astype(np.int64)
-    picks = np.sort(picks)[_spread(np.diff(grain_bounds), key_of(key, "spread"))]
-    if window.at_most:
-        bounds = offsets_of(lengths[picks])[grain_bounds]
-    return Mixed(grains.take(picks, source), bounds, key)
 
 
 def _block_bounds(count: int, world_size: int) -> Ints:
@@ -202,7 +130,7 @@ class Plan:
         if self.window is None or grains.are_rows or not len(picks):
             return grains.take(picks, source)
         key = key_of(key, self.shard.rank)
-        return _mix(grains, picks, source, self.window, self.grid.size, key)
+        return mix(grains, picks, source, self.window, self.grid.size, (key_of(key, "spread"), key))
 
 
 def _draw(totals: NDArray[np.float64], key: int) -> Ints:

@@ -1,5 +1,6 @@
 """How much is decoded, and how well it is mixed, within a memory budget."""
 
+import resource
 import warnings
 
 import h5py
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 from easyloader import DataLoader, H5DataLoader, H5Dataset
+from easyloader.bench.timing import drop_pages
 from tests.support import write_h5
 
 ROWS, CHUNK_ROWS, WIDTH = 32_768, 32, 64
@@ -129,3 +131,44 @@ def test_a_billion_rows_need_no_list_of_them(path):
     train, _ = dataset.split([0.9, 0.1])
     batch, ids = next(iter(DataLoader(train, 256, shuffle=True, return_ids=True)))
     assert (ids - ids[0]).tolist() == list(range(len(batch)))
+
+
+@pytest.fixture
+def tiled(path):
+    """Eight bands of 32 chunks, of a length that no number of cuts divides."""
+    values = np.repeat(np.arange(ROWS, dtype="i4"), WIDTH).reshape(ROWS, WIDTH)
+    return write_h5(path, {"chunks": (4099, 2), "compression": "gzip"}, x=values)
+
+
+def test_any_row_of_a_tiled_file_decodes_one_band(tiled, decodes):
+    for row in (0, 4098, 4099, 20_000):
+        decodes.clear()
+        assert H5Dataset(tiled, "x", memory_budget=BYTES // 4)[row][0] == row
+        assert len(decodes) == 32
+
+
+def test_the_first_batch_of_a_tiled_file_comes_from_what_decodes_at_once(tiled, monkeypatch):
+    monkeypatch.setattr("easyloader.columns.budget._LEAD_BYTES", BYTES // 4 + 10_000)
+    options = {"grain_size": "auto", "memory_budget": BYTES // 4}
+    rows = epoch(H5DataLoader(tiled, "x", batch_size=128, shuffle=True, **options))
+    assert len(set(rows[:128] // 4099)) == 2 and len(set(rows[512:640] // 4099)) == 8
+    np.testing.assert_array_equal(np.sort(rows), np.arange(ROWS))
+
+
+@pytest.mark.parametrize("options", [{}, {"grain_size": "auto", "memory_budget": BYTES // 4}])
+def test_a_file_that_is_not_in_the_page_cache_gives_the_same_rows(path, options):
+    values = np.arange(ROWS * WIDTH, dtype="i4").reshape(ROWS, WIDTH)
+    drop_pages(write_h5(path, before=np.ones(3_000_001, "u1"), x=values))
+    loader = H5DataLoader(path, "x", batch_size=2, shuffle=True, **options)
+    np.testing.assert_array_equal(torch.cat(list(loader)), values[loader.index])
+
+
+def test_a_small_sample_of_a_contiguous_file_leaves_the_rest_on_disk(path):
+    write_h5(path, x=np.ones((1 << 14, 1024), "i4"))
+    if not drop_pages(path):
+        pytest.skip("this file system cannot drop a file's pages")
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+    options = {"grain_size": "auto", "sample_fraction": 0.01}
+    assert len(torch.cat(list(H5DataLoader(path, "x", batch_size=64, shuffle=True, **options))))
+    read = 512 * (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - before)
+    assert read < path.stat().st_size / 2

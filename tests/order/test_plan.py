@@ -1,12 +1,14 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from easyloader.order.grid import Grid
+from easyloader.order.mixing import Window
 from easyloader.order.orders import Grains, Listed, Whole
-from easyloader.order.plan import Plan, Shard, Window
+from easyloader.order.plan import Plan, Shard
 
 WINDOWS = st.none() | st.builds(Window, st.integers(1, 50), st.booleans())
 
@@ -89,3 +91,24 @@ def test_weighted_draws_follow_the_weights():
         np.bincount(rows % 4, minlength=4) / len(rows), [0, 0.25, 0.75, 0], rtol=0.04
     )
     assert abs(np.corrcoef(rows, np.arange(len(rows)))[0, 1]) < 0.03
+
+
+@pytest.mark.parametrize("key", range(5))
+def test_an_epoch_can_lead_with_a_few_grains_that_lie_far_apart(key):
+    window = Window(40_000, at_most=True, lead=4)
+    plan = Plan(Whole(80_000), Grid.regular(80_000, 1000), shuffle=True, window=window)
+    rows = plan.epoch(key).rows()
+    np.testing.assert_array_equal(np.sort(rows), np.arange(80_000))
+    leading = np.unique(rows[:512] // 1000)
+    assert len(leading) == 4 and np.diff(leading).min() >= 18
+    assert len(np.unique(rows[512:1024] // 1000)) == 40
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 15), st.integers(1, 15)), min_size=1))
+def test_a_cut_grid_has_no_cell_across_two_of_the_original(segments):
+    lengths, sizes, cut_sizes = zip(*segments, strict=True)
+    grid = Grid(lengths, sizes)
+    cut = grid.cut(np.minimum(sizes, cut_sizes).tolist())
+    starts, stops = cut.bounds(np.arange(len(cut)))
+    assert [0, *stops] == [*starts, sum(lengths)]
+    np.testing.assert_array_equal(grid.cells_of(starts), grid.cells_of(stops - 1))

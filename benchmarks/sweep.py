@@ -1,6 +1,7 @@
 """Every public call, on inputs that no other row uses, beside what a user would write instead."""
 
 import json
+import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -457,6 +458,11 @@ def u5() -> Result:
                 records="data",
             ),
             converting("pandas: Parquet", "table.parquet", frame.to_parquet, pd.read_parquet),
-            converting("h5py: repacking gzip", "packed.h5", lambda _: _files(), h5py.File),
+            converting(
+                "h5py: repacking gzip",
+                "repacked.h5",
+                lambda path: shutil.copy(_files()[1], path),
+                h5py.File,
+            ),
         ],
     )

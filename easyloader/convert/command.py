@@ -146,14 +146,20 @@ def convert_to_h5(
         return _report(target, writer, has_ids=kind in ("images", "HDF5"))
 
 
-def _report(target: Path, writer: Writer, has_ids: bool) -> Conversion:
+def _main_length(writer: Writer) -> int:
+    """The number of rows that most of the bytes have."""
+    if len(lengths := set(writer.rows.values())) < 2:
+        return max(lengths, default=0)
     sizes: Counter[int] = Counter()
     for key, length in writer.rows.items():
         node = writer.file.get(key)
-        sizes[length] += getattr(
-            node.get("data") if isinstance(node, h5py.Group) else node, "nbytes", length
-        )
-    rows = max(sizes, key=sizes.__getitem__, default=0)
+        values = node.get("data") if isinstance(node, h5py.Group) else node
+        sizes[length] += getattr(values, "nbytes", length)
+    return max(sizes, key=sizes.__getitem__)
+
+
+def _report(target: Path, writer: Writer, has_ids: bool) -> Conversion:
+    rows = _main_length(writer)
     keys = [key for key, length in writer.rows.items() if length == rows]
     ids = next(
         (key for key in keys if has_ids and len(keys) > 1 and key.split("/")[-1] == "ids"), None
@@ -162,7 +168,7 @@ def _report(target: Path, writer: Writer, has_ids: bool) -> Conversion:
     if len(keys) > 12 and set(keys) == set(writer.file):  # The default is all of them.
         del arguments[1]
     arguments += [f"ids={ids!r}"] * (ids is not None) + ["batch_size=256", "shuffle=True"]
-    if any(getattr(writer.file.get(key), "chunks", None) for key in keys):
+    if writer.chunked.intersection(keys):
         arguments.append("grain_size='auto'")
     load = f"from easyloader import H5DataLoader; loader = H5DataLoader({', '.join(arguments)})"
     if mode := writer.file["central"].attrs.get("mode") if "central" in writer.file else None:

@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -17,12 +17,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from easyloader.convert.csv_layout import Layout, Row, find_layout, rows_of
-from easyloader.convert.fields import Field
+from easyloader.convert.fields import Field, text_buffers
 from easyloader.convert.streams import Text
 from easyloader.convert.tables import Batch, TableFile
 
 #: Also the size of a block, of which Arrow holds a few dozen.
 LONGEST_ROW = 8 << 20
+_BATCH_ROWS, _MOST_JOINED = 1 << 13, 3
+_PYTHON_CELLS = 1 << 16
 _SAMPLE_BYTES, _SAMPLE_LINES, _SCAN_BYTES = 1 << 16, 400, 1 << 20
 
 
@@ -50,6 +52,18 @@ def _unique(header: list[str], notes: list[str]) -> list[str]:
     return list(names)
 
 
+def _lengthened(blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """A wide table's blocks joined, since each column of each batch has a cost of its own."""
+    waiting: list[pa.RecordBatch] = []
+    for block in blocks:
+        waiting.append(block)
+        if len(waiting) == _MOST_JOINED or sum(map(len, waiting)) >= _BATCH_ROWS:
+            yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
+            waiting = []
+    if waiting:
+        yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
+
+
 class CsvFile(TableFile):
     def __init__(
         self,
@@ -70,14 +84,25 @@ class CsvFile(TableFile):
         default = "\t" if {".tsv", ".tab"} & {suffix.lower() for suffix in path.suffixes} else ","
         find = partial(self._find_layout, lines, default, delimiter, skip_rows, no_header)
         self._layout = find(quoted=True)
-        try:
-            if not self._quotes_pair_up():
-                deque(self._rows(strict=True), maxlen=0)
-        except csv.Error as error:
+        names = lines[self._layout.lines_above - 1].split(self._layout.delimiter)[1:] * (
+            not no_header
+        )
+        #: Whether the file puts a space after each delimiter, which is then no part of the text.
+        self._spaced = len(self._layout.header) > 1 and {name[:1] for name in names} == {" "}
+        quotes = self._paired_quotes()
+        #: Whether quotes follow those spaces, which Python's reader allows and Arrow's does not.
+        self._spaced_quotes = quotes is None and self._spaced and not self._quote_fault(spaced=True)
+        if (
+            quotes is None
+            and not self._spaced_quotes
+            and (fault := self._quote_fault(spaced=False))
+        ):
             if self._layout.delimiter != "\t":
-                raise ValueError(f"in {path}, {error}") from None
+                raise ValueError(f"in {path}, {fault}")
             self._layout = find(quoted=False)  # Many TSV files never quote: a quote is only text.
         layout = self._layout
+        #: Without quotes, Arrow need not read a block twice to find where its last row ends.
+        self._has_quotes = layout.quoted and quotes != 0
         if len(layout.header) > self.most_columns:
             raise ValueError(f"{path} has more than the limit of {self.most_columns} columns")
         self._start = mark + len("".join(lines[: layout.lines_above]).encode())
@@ -87,10 +112,6 @@ class CsvFile(TableFile):
         }
         if no_header:
             self._unnamed &= {self._names[-1]}
-        #: Whether the file puts a space after each delimiter, which is then no part of the text.
-        self._spaced = len(layout.header) > 1 and all(
-            cell.startswith(" ") for cell in layout.header[1:]
-        )
         self.untyped, self.decimal = set(self._names), layout.decimal
         self.notes += [
             f"line {row.first} was skipped, as a title: {row.cells[0]!r:.60}"
@@ -127,7 +148,7 @@ class CsvFile(TableFile):
             "or a quote that is never closed"
         )
 
-    def _rows(self, strict: bool = False) -> Iterator[Row]:
+    def _rows(self, spaced: bool, strict: bool = False) -> Iterator[Row]:
         """The rows of data with their lines: slow, and used only where there is doubt."""
         layout = self._layout
         with self._text.open() as (stream, _), _long_cells():
@@ -135,10 +156,17 @@ class CsvFile(TableFile):
             below = (
                 "\n" if number < layout.lines_above else line for number, line in enumerate(lines)
             )
-            yield from rows_of(below, layout.delimiter, layout.quoted, strict=strict)
+            yield from rows_of(below, layout.delimiter, layout.quoted, spaced=spaced, strict=strict)
 
-    def _quotes_pair_up(self) -> bool:
-        """A quick test that every quote starts a cell, ends one or is doubled. Arrow has none."""
+    def _quote_fault(self, spaced: bool) -> csv.Error | None:
+        try:
+            deque(self._rows(spaced, strict=True), maxlen=0)
+        except csv.Error as error:
+            return error
+        return None
+
+    def _paired_quotes(self) -> int | None:
+        """The number of quotes, if each starts a cell, ends one or is doubled: a quick test."""
         edges = np.zeros(256, bool)
         edges[list(b'"\r\n' + self._layout.delimiter.encode())] = True
         count, before = 0, b"\n"
@@ -151,36 +179,52 @@ class CsvFile(TableFile):
                     quotes = np.flatnonzero(codes[1:-1] == ord('"')) + 1
                     opening, closing = quotes[count % 2 :: 2], quotes[1 - count % 2 :: 2]
                     if not (edges[codes[opening - 1]].all() and edges[codes[closing + 1]].all()):
-                        return False
+                        return None
                     count += len(quotes)
                 before, block = block[-1:], following
-        return count % 2 == 0
+        return None if count % 2 else count
 
     def locate(self, row: int) -> str:
-        found = next(islice(self._rows(), row, None), None)
+        found = next(islice(self._rows(self._spaced_quotes), row, None), None)
         return f"row {row + 1}" if found is None else f"line {found.first}"
 
     def is_filler(self, field: Field) -> bool:
         return field.name in self._unnamed and not field.types and field.rows > 0
 
-    def _require_sound_rows(self) -> None:
-        for row in self._rows():
+    def _sound_rows(self) -> Iterator[list[str]]:
+        for row in self._rows(self._spaced_quotes):
             if len(row.cells) != len(self._names):
                 raise ValueError(
                     f"line {row.first} of {self.path} has {len(row.cells)} cells, but the table "
                     f"has {len(self._names)} columns; mend it, or check --delimiter and --skip-rows"
                 )
+            yield row.cells
 
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
-        layout, is_empty = self._layout, True
+        is_empty = True
+        for batch, done in self._read_by_python() if self._spaced_quotes else self._read_by_arrow():
+            is_empty = False
+            yield self._cleaned(batch), done, self._text.size
+        if is_empty:
+            yield [(name, pa.array([], pa.string())) for name in self._names], 1, 1
+
+    def _read_by_python(self) -> Iterator[tuple[pa.RecordBatch, int]]:
+        rows, done = self._sound_rows(), 0
+        while some := list(islice(rows, _PYTHON_CELLS // len(self._names) + 1)):
+            columns = [pa.array(cells, pa.string()) for cells in zip(*some, strict=True)]
+            done += sum(len(text_buffers(column)[1]) + 2 * len(some) for column in columns)
+            yield pa.record_batch(columns, self._names), min(done, self._text.size)
+
+    def _read_by_arrow(self) -> Iterator[tuple[pa.RecordBatch, int]]:
+        layout = self._layout
         options = {
             "read_options": pyarrow.csv.ReadOptions(
                 column_names=self._names, block_size=LONGEST_ROW
             ),
             "parse_options": pyarrow.csv.ParseOptions(
                 delimiter=layout.delimiter,
-                quote_char='"' if layout.quoted else False,
-                newlines_in_values=layout.quoted,
+                quote_char='"' if self._has_quotes else False,
+                newlines_in_values=self._has_quotes,
                 invalid_row_handler=lambda row: (
                     "error" if row.text.replace(layout.delimiter, "").strip() else "skip"
                 ),
@@ -192,17 +236,14 @@ class CsvFile(TableFile):
         try:
             with self._text.open() as (stream, file):
                 stream.read(self._start)
-                for batch in pyarrow.csv.open_csv(stream, **options):
-                    is_empty = False
-                    yield self._cleaned(batch), file.tell(), self._text.size
+                for batch in _lengthened(pyarrow.csv.open_csv(stream, **options)):
+                    yield batch, file.tell()
         except pa.ArrowInvalid as error:
             if "straddl" in str(error):
                 raise self._too_long() from None
             if "Empty CSV file" not in str(error):
-                self._require_sound_rows()
+                deque(self._sound_rows(), maxlen=0)
                 raise
-        if is_empty:
-            yield [(name, pa.array([], pa.string())) for name in self._names], 1, 1
 
     def _cleaned(self, batch: pa.RecordBatch) -> Batch:
         """Without the rows that a spreadsheet saves as delimiters alone."""

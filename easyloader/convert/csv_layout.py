@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
+from typing import Any
 
 _DELIMITERS = "\t;|,"
 _SAMPLED_ROWS, _TITLE_ROWS = 200, 30
@@ -27,14 +28,15 @@ class Row:
 
 
 def rows_of(
-    lines: Iterable[str], delimiter: str, quoted: bool, *, strict: bool = False
+    lines: Iterable[str], delimiter: str, quoted: bool, *, spaced: bool, strict: bool = False
 ) -> Iterator[Row]:
-    """The rows that have anything in them."""
+    """The rows that have anything in them. With ``spaced``, spaces may follow a delimiter."""
     quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader, last = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict), 0  # type: ignore[arg-type]
+    options: dict[str, Any] = {"quoting": quoting, "skipinitialspace": spaced, "strict": strict}
+    reader, last = csv.reader(lines, delimiter=delimiter, **options), 0
     try:
         for cells in reader:
-            if cells == [""] or any(cell.strip() for cell in cells):  # "" is a missing value.
+            if (cells == [""] and not spaced) or "".join(cells).strip():  # "" is a missing value.
                 yield Row(last + 1, reader.line_num, cells)
             last = reader.line_num
     except csv.Error as error:
@@ -63,11 +65,13 @@ def _width(rows: list[Row]) -> tuple[int, int]:
 
 
 def _sample(lines: list[str], delimiter: str, quoted: bool = True) -> list[Row]:
-    return list(islice(rows_of(lines, delimiter, quoted), _SAMPLED_ROWS))
+    spaced = delimiter != " " and any(f'{delimiter} "' in line for line in lines)
+    return list(islice(rows_of(lines, delimiter, quoted, spaced=spaced), _SAMPLED_ROWS))
 
 
 def _delimiter(lines: list[str], default: str) -> str:
-    samples = {mark: _sample(lines, mark) for mark in _DELIMITERS}
+    text = "".join(lines)
+    samples = {mark: _sample(lines, mark) for mark in _DELIMITERS if mark in text}
     widths = {mark: _width(rows) for mark, rows in samples.items()}
 
     def merit(mark: str) -> tuple[int, bool, bool]:
@@ -75,7 +79,7 @@ def _delimiter(lines: list[str], default: str) -> str:
         cells = (cell for row in samples[mark] for cell in row.cells if "," in cell)
         return widths[mark][1], mark != "," and any(map(_is_number, cells)), mark == default
 
-    splitting = [mark for mark in _DELIMITERS if widths[mark][0] > 1]
+    splitting = [mark for mark in samples if widths[mark][0] > 1]
     spaced = [line.split() for line in lines[1:] if line.strip()]
     if (
         not splitting
@@ -118,7 +122,7 @@ def _titles(rows: list[Row], width: int) -> list[Row]:
     full = (row for row in rows[:_TITLE_ROWS] if len(row.cells) == width and row.filled)
     used = max((row.filled[-1] + 1 for row in full), default=1)
     for count, row in enumerate(rows):
-        sparse = used > 1 and row.filled[-1] + 1 <= max(1, used // 2)
+        sparse = used > 1 and max(row.filled, default=0) + 1 <= max(1, used // 2)
         if len(row.cells) == width and not sparse:
             return rows[:count]
     return []

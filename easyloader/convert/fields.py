@@ -15,6 +15,8 @@ from easyloader.columns.base import Array
 #: A column's name, then the keys of the objects that lead to the field.
 Path = tuple[str, ...]
 
+_TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
+
 
 def name_of(path: Path) -> str:
     return "/".join(path)
@@ -97,14 +99,11 @@ def flatten(
                 pa.array(data[offsets[0] : offsets[-1]]),
             ),
         )
-    elif array.null_count == len(array):
-        yield (
-            path,
-            Piece(list(levels), array if pa.types.is_primitive(kind) else pa.nulls(len(array))),
-        )
+    elif kind in _TEXT_TYPES:
+        yield path, Piece(list(levels), array if kind == pa.string() else array.cast(pa.string()))
     else:
-        is_text = pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
-        yield path, Piece(list(levels), array.cast(pa.string()) if is_text else array)
+        is_typed = array.null_count < len(array) or pa.types.is_primitive(kind)
+        yield path, Piece(list(levels), array if is_typed else pa.nulls(len(array)))
 
 
 def text_buffers(cells: pa.Array) -> tuple[Array, Array]:

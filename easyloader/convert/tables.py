@@ -21,6 +21,8 @@ from easyloader.convert.writer import Writer
 from easyloader.errors import listing
 from easyloader.threads import usable_cores
 
+_SPOOL_BUFFER_BYTES = 1 << 20
+
 #: Named columns of equal length.
 Batch = list[tuple[str, pa.Array]]
 
@@ -255,7 +257,8 @@ def write_table(
 ) -> None:
     wanted = {name: _wanted_type(name, given) for name, given in dtype.items()}
     # Beside the target, since the system's temporary folder may be in memory.
-    with tempfile.TemporaryFile(dir=FilePath(writer.file.filename).parent) as file:
+    folder = FilePath(writer.file.filename).parent
+    with tempfile.TemporaryFile(buffering=_SPOOL_BUFFER_BYTES, dir=folder) as file:
         try:
             outputs = _read(
                 table,

@@ -65,6 +65,7 @@ class Writer:
         self.file, self._compression, self.progress = file, compression, progress
         #: Each key that has rows, as a loader names it, and how many.
         self.rows: dict[str, int] = {}
+        self.chunked: set[str] = set()
         #: What the user should know was skipped or renamed.
         self.notes: list[str] = []
 
@@ -80,9 +81,10 @@ class Writer:
             key = f"{key}/*"
         else:
             shape = (length, *form.shape)
-            node = self.file.create_dataset(
-                key, shape, form.dtype, **self._layout(shape, form.dtype)
-            )
+            layout = self._layout(shape, form.dtype)
+            node = self.file.create_dataset(key, shape, form.dtype, **layout)
+            if layout:
+                self.chunked.add(key)
         first = 0
         for block in _joined(blocks):
             if not block.size:

@@ -68,7 +68,9 @@ class Grid:
         lengths: list[int] = []
         cut_sizes: list[int] = []
         for length, whole, size in zip(self.lengths.tolist(), self.sizes, sizes, strict=True):
-            parts = [length] if whole % size == 0 else np.diff(np.r_[:length:whole, length]).tolist()
+            parts = (
+                [length] if whole % size == 0 else np.diff(np.r_[:length:whole, length]).tolist()
+            )
             lengths += parts or [0]
             cut_sizes += [size] * (len(parts) or 1)
         return Grid(lengths, cut_sizes)

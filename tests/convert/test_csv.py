@@ -35,11 +35,24 @@ def small_blocks(monkeypatch):
         "Prices,,\n,,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("name,size", '" name ","size"'),
+        '"' + CLEAN.replace(",", '", "').replace("\n", '"\n  \n"')[:-1],
+        '""\n' + CLEAN,
     ],
 )
 def test_as_spreadsheets_save_it(convert, text):
     assert convert(text) == TABLE
     assert convert.types == {"name": "str", "size": "int64", "price": "float64"}
+
+
+def test_quotes_may_follow_the_space_after_a_delimiter(convert):
+    text = 'n, who, said\n1, "Lee, A", "a ""b""\nc"\n2, Kim, ""\n'
+    assert convert(text) == {"n": [1, 2], "who": ["Lee, A", "Kim"], "said": ['a "b"\nc', ""]}
+    assert convert('n, size\n1, "5" wide\n')["size"] == ['"5" wide']
+
+
+def test_a_million_rows_are_typed_by_their_last(convert):
+    found = convert("a,b\n" + "16777217,1\n" * 999_999 + "2.5,\n")
+    assert found["a"] == [16777217] * 999_999 + [2.5] and found["b"] == [1] * 999_999 + [None]
 
 
 def test_options_settle_what_cannot_be_told(convert):

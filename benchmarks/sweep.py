@@ -26,7 +26,7 @@ from easyloader import (
     H5DataLoader,
     H5Dataset,
 )
-from easyloader.bench.timing import Trial, in_turn, rate_of
+from easyloader.bench.timing import Trial, drop_pages, in_turn, rate_of
 
 SECONDS = 4.0
 Torch = torch_data.DataLoader
@@ -385,6 +385,159 @@ def u4() -> Result:
                     )
                 ),
                 lambda: _training(peers.grain_slices(packed, 1000, 500)),
+            ),
+        ],
+    )
+
+
+def _odd_types(path: Path) -> None:
+    rows = np.arange(200_000)
+    with h5py.File(path, "w") as file:
+        file["text"] = np.array([f"row {row}" for row in rows], h5py.string_dtype())
+        file["fixed"] = rows.astype("S8")
+        file["table"] = np.rec.fromarrays([rows, rows / 2, rows % 2 == 0])
+        file["swapped"] = data.table(len(rows), 20).astype(">f4")
+        file.create_dataset("tiles", data=data.table(len(rows), 20).round(1), compression="gzip")
+
+
+def _sliced(path: Path, key: str, size: int, finish: Callable[[Any], Any]) -> Iterable[Any]:
+    with h5py.File(path) as file:
+        dataset = file[key]
+        for start in range(0, len(dataset), size):
+            yield finish(dataset[start : start + size])
+
+
+@case
+def u6() -> Result:
+    images, odd = data.h5_file("images", data.images(100_000)), data.kept("odd.h5", _odd_types)
+    paths = list(data.kept("many", _many_files).iterdir())
+    texts = lambda block: [text.decode() for text in block]  # noqa: E731
+    fields = lambda block: [torch.from_numpy(block[name].copy()) for name in block.dtype.names]  # noqa: E731
+
+    def in_order(name: str, key: str, finish: Callable[[Any], Any], **options: Any) -> Figure:
+        return loop(
+            f"h5py's slices: {name}",
+            lambda: H5DataLoader(odd, key, batch_size=256, **options),
+            lambda: _sliced(odd, key, 256, finish),
+        )
+
+    def cold(start: Callable[[], Iterable[Any]]) -> Trial:
+        return repeated(lambda: drop_pages(images) * rate_of(start, 1, 10**12, SECONDS))
+
+    def indexed(name: str, path: Path, index: Any) -> Figure:
+        def theirs() -> Any:
+            with h5py.File(path) as file:
+                return file["x"][index]
+
+        return call(f"h5py: {name}", lambda: H5Dataset(path, "x")[index], theirs)
+
+    plain, packed = _files()
+    return Result(
+        "U6",
+        "HDF5 in order, from a cold cache, and by index, with opening",
+        [
+            _file("images", images, 128, shuffle=False),
+            _versus(
+                "h5py's slices: images, cold",
+                cold(lambda: H5DataLoader(images, batch_size=128)),
+                cold(lambda: _slices(images, 128)),
+            ),
+            _versus(
+                "h5py's sorted lists: images, shuffled, cold",
+                cold(lambda: H5DataLoader(images, batch_size=128, shuffle=True)),
+                cold(lambda: _lists(images, 128)),
+            ),
+            in_order("text", "text", texts),
+            in_order("text of one width", "fixed", texts),
+            in_order("a compound type", "table", fields),
+            in_order("big-endian", "swapped", lambda block: torch.from_numpy(block.astype("f4"))),
+            in_order("gzip tiles", "tiles", torch.from_numpy),
+            loop(
+                "h5py's slices: 2,000 files",
+                lambda: H5DataLoader(paths, batch_size=100),
+                lambda: (batch for path in paths for batch in _slices(path, 100)),
+            ),
+            indexed("ds[:]", plain, slice(None)),
+            indexed("ds[:], gzip", packed, slice(None)),
+            indexed("ds[::10]", plain, slice(None, None, 10)),
+            indexed("ds[mask]", plain, np.arange(300_000) % 100 == 0),
+        ],
+    )
+
+
+@case
+def u7() -> Result:
+    x, y = data.table(300_000, 20), np.arange(300_000)
+    tensors, weights = _tensors(x, y), 1.0 + y % 3
+    frame = pd.DataFrame(x[:, :4], columns=list("abcd")).assign(
+        text=y.astype(str), kind=pd.Categorical(y % 9)
+    )
+    mapped = np.load(data.kept("table.npy", lambda path: np.save(path, x)), mmap_mode="r")
+    shuffled: dict[str, Any] = {"batch_size": 100, "shuffle": True}
+
+    def by_hand(name: str, ours: Callable[[], Any], take: Callable[[Any], Any]) -> Figure:
+        return loop(
+            f"a hand loop: {name}",
+            ours,
+            lambda: (take(rows.numpy()) for rows in torch.randperm(len(x)).split(100)),
+        )
+
+    def sampled(name: str, sampler: Any, **options: Any) -> Figure:
+        return loop(
+            f"torch's BatchSampler: {name}",
+            lambda: ArrayDataLoader([x, y], batch_size=100, **options),
+            lambda: Torch(tensors, None, sampler=torch_data.BatchSampler(sampler, 100, False)),
+        )
+
+    names = frame["text"].to_numpy()
+    return Result(
+        "U7",
+        "the loader's own options",
+        [
+            by_hand(
+                "a memmap",
+                lambda: ArrayDataLoader(mapped, **shuffled),
+                lambda rows: torch.from_numpy(mapped[rows]),
+            ),
+            by_hand(
+                "dtype",
+                lambda: ArrayDataLoader(x, dtype="float16", **shuffled),
+                lambda rows: torch.from_numpy(x[rows]).half(),
+            ),
+            by_hand(
+                "return_ids, text",
+                lambda: ArrayDataLoader(x, names, return_ids=True, **shuffled),
+                lambda rows: (torch.from_numpy(x[rows]), names[rows].tolist()),
+            ),
+            by_hand(
+                'output="numpy"',
+                lambda: ArrayDataLoader(x, output="numpy", **shuffled),
+                x.__getitem__,
+            ),
+            by_hand(
+                "transform",
+                lambda: ArrayDataLoader(x, transform=torch.relu, **shuffled),
+                lambda rows: torch.from_numpy(x[rows]).relu(),
+            ),
+            by_hand(
+                "a frame with text and categories",
+                lambda: DFDataLoader(frame, [list("abcd"), "text", "kind"], **shuffled),
+                lambda rows: frame.take(rows),
+            ),
+            sampled("weights", torch_data.WeightedRandomSampler(weights, len(x)), weights=weights),
+            sampled(
+                "a rank of 8",
+                torch_data.DistributedSampler(tensors, 8, 0),
+                shuffle=True,
+                rank=0,
+                world_size=8,
+            ),
+            loop(
+                "torch: transform, 2 workers",
+                lambda: ArrayDataLoader(x, transform=torch.relu, num_workers=2, **shuffled),
+                lambda: Torch(
+                    x, num_workers=2, collate_fn=lambda rows: torch.tensor(np.stack(rows)).relu(), **shuffled
+                ),
             ),
         ],
     )

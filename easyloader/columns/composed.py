@@ -17,7 +17,7 @@ from easyloader.threads import run_all, usable_cores
 _MANY_PARTS = 8
 _CACHE_BYTES = 1 << 21
 #: Fewer values copy in less time than it takes to hand the GIL over.
-_THREADED_ROWS = 1 << 14
+_THREADED_VALUES = 1 << 14
 
 
 class Concatenated(Column):
@@ -112,7 +112,8 @@ class Stacked(Column):
                 out[rows, place] = values
 
         tasks = [partial(fill, slice(first, first + step)) for first in range(0, len(out), step)]
-        run_all(tasks, usable_cores() if step >= _THREADED_ROWS and len(tasks) > 4 else 1)
+        worthwhile = len(tasks) > 4 and step * out.shape[1] >= _THREADED_VALUES * len(blocks)
+        run_all(tasks, usable_cores() if worthwhile else 1)
         return out
 
     def take(self, rows: Ints) -> Array:

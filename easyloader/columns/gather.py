@@ -14,8 +14,10 @@ from easyloader.threads import openmp, unfinished
 
 #: torch allocates on these bounds, and its matrix products round differently off them.
 ALIGNMENT = 64
-_SMALL_BYTES = 1 << 14
+_SMALL_BYTES = 1 << 12
 _PARALLEL_BYTES = 1 << 17
+#: Rows of these sizes are single values, of which it takes this many to keep threads busy.
+_WORDS, _PARALLEL_WORDS = (1, 2, 4, 8), 1 << 16
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -52,19 +54,30 @@ def gather(array: Array, rows: Ints) -> Array:
     if not size:
         return out
     source, target = as_bytes(array).reshape(-1, row_bytes), as_bytes(out).reshape(-1, row_bytes)
-    if size >= _PARALLEL_BYTES and row_bytes >= 16 and (torch := _torch_with_threads()):
+    is_word = row_bytes in _WORDS and not source.ctypes.data % row_bytes
+    if is_word:
+        worthwhile = len(rows) >= _PARALLEL_WORDS and not is_run(rows)
+    else:
+        worthwhile = size >= _PARALLEL_BYTES and row_bytes >= 16
+    if worthwhile and (torch := _torch_with_threads()):
         openmp.started = True
-        torch.index_select(
-            torch.from_numpy(_writable(source)),
-            0,
-            torch.from_numpy(_writable(rows)),
-            out=torch.from_numpy(target),
-        )
+        _gather_on_every_core(torch, source, rows, target, is_word)
     elif is_run(rows):
         target[:] = source[rows[0] : rows[-1] + 1]
     else:
         source.take(rows, axis=0, out=target, mode="clip")  # "raise" would copy twice.
     return out
+
+
+def _gather_on_every_core(torch: Any, source: Array, rows: Ints, target: Array, words: bool) -> None:
+    if words:
+        source, target = (array.view(f"i{array.shape[1]}") for array in (source, target))
+    values, indices, out = (torch.from_numpy(_writable(one)) for one in (source, rows, target))
+    if words:  # torch shares single values among its threads only as the lines of a matrix.
+        lines = math.gcd(len(rows), 64)
+        torch.gather(values.T.expand(lines, -1), 1, indices.reshape(lines, -1), out=out.view(lines, -1))
+    else:
+        torch.index_select(values, 0, indices, out=out)
 
 
 def gather_runs(array: Array, starts: Ints, size: int) -> Array:

@@ -76,11 +76,12 @@ class DFDataset(EasyDataset):
                 else index
             )
         id_values = self._named(ids) if ids_named else id_column(ids, len(df), self._named)
+        casts = options.get("dtype") is not None
         if columns is None:
             places = [at for at, label in enumerate(df.columns) if not (ids_named and label == ids)]
-            fields = Stacked([self._column_at(place) for place in places])
+            fields = self._matrix(places, casts)
         else:
-            fields = self._parse(columns)
+            fields = self._parse(columns, casts)
         fields = map_tree(_converted, with_dtypes(fields, options.pop("dtype", None)))
         super().__init__(Contents(fields, id_values), **options)
 
@@ -94,7 +95,9 @@ class DFDataset(EasyDataset):
         labels = self._frame.columns
         if label not in labels:
             raise ValueError(f"there is no column {label!r}; there are {listing(labels)}")
-        places = np.atleast_1d(np.arange(len(labels))[labels.get_loc(label)])
+        if isinstance(found := labels.get_loc(label), int):
+            return found
+        places = np.arange(len(labels))[found]
         if len(places) > 1:
             raise ValueError(
                 f"{len(places)} columns are named {label!r}: {listing(labels[places])}"
@@ -106,19 +109,27 @@ class DFDataset(EasyDataset):
 
         return series_column(f"column {self._frame.columns[place]!r}", self._frame.iloc[:, place])
 
-    def _parse(self, spec: Any) -> Tree:
+    def _matrix(self, places: list[int], casts: bool) -> Column:
+        """Column by column where a value may not fit, so that the error can name its column."""
+        from easyloader.dataset.series import block_view
+
+        if casts or (view := block_view(self._frame, places)) is None:
+            return Stacked([self._column_at(place) for place in places])
+        return Stacked([ArrayColumn(f"column {self._frame.columns[places[0]]!r}", view)])
+
+    def _parse(self, spec: Any, casts: bool) -> Tree:
         if isinstance(spec, Mapping):
             if not spec:
                 raise ValueError("an empty dict names no columns")
-            return {key: self._parse(inner) for key, inner in spec.items()}
+            return {key: self._parse(inner, casts) for key, inner in spec.items()}
         if self._is_name(spec):
             return self._column_at(self._place(spec))
         if isinstance(spec, set | frozenset):
             raise TypeError("columns must be in an order, and a set has none; give a list")
         items = list(spec)
         if all(map(self._is_name, items)):
-            return Stacked([self._column_at(self._place(label)) for label in items])
-        return tuple(map(self._parse, items))
+            return self._matrix(list(map(self._place, items)), casts)
+        return tuple(self._parse(item, casts) for item in items)
 
     def _named(self, name: Any) -> Column:
         frame = self._frame

@@ -30,6 +30,18 @@ def series_column(name: str, series: "pd.Series[Any]") -> Column:
     return _objects(name, series)
 
 
+def block_view(frame: pd.DataFrame, places: list[int]) -> Array | None:
+    """These columns as one array, if pandas holds them as one, of plain numbers."""
+    if len(places) < 2 or places != list(range(places[0], places[-1] + 1)):
+        return None
+    dtype, *others = set(frame.dtypes.to_numpy()[places])
+    if others or not isinstance(dtype, np.dtype) or dtype.kind not in "biufc" or not dtype.isnative:
+        return None
+    columns, top = slice(places[0], places[-1] + 1), frame.iloc[:1]
+    is_view = np.may_share_memory(top.iloc[:, columns].to_numpy(), top.iloc[:, places[0]].to_numpy())
+    return frame.iloc[:, columns].to_numpy() if is_view else None
+
+
 def _numbers(name: str, series: "pd.Series[Any]") -> Array:
     if isinstance(series.dtype, np.dtype):
         values = series.to_numpy()

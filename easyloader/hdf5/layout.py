@@ -54,22 +54,26 @@ def filters_of(dataset: h5py.Dataset) -> list[Filter]:
     return [Filter(code, values, name.decode(errors="replace")) for code, _, values, name in stored]
 
 
-def require_direct(dataset: h5py.Dataset) -> None:
-    """Raise ``NotDirect`` for whatever rules out direct reads before any address is looked at."""
-    properties = dataset.id.get_create_plist()
-    layout = properties.get_layout()
+def require_direct_values(dataset: h5py.Dataset) -> None:
+    """Raise ``NotDirect`` unless there are values, which HDF5 would hand over as they are."""
     if not dataset.size:
         raise NotDirect("it is empty")
+    if dataset.dtype.hasobject:
+        raise NotDirect("it holds variable-length values or references")
+    if not is_plain(dataset.id.get_type()):
+        raise NotDirect("HDF5 converts its type on reading")
+
+
+def require_direct_storage(dataset: h5py.Dataset) -> None:
+    """Raise ``NotDirect`` for a layout or a filter that only HDF5 reads."""
+    properties = dataset.id.get_create_plist()
+    layout = properties.get_layout()
     if layout == h5d.VIRTUAL:
         raise NotDirect("it is virtual")
     if layout == h5d.COMPACT:
         raise NotDirect("it is stored inside the file's metadata")
     if properties.get_external_count():
         raise NotDirect("it is stored in external files")
-    if dataset.dtype.hasobject:
-        raise NotDirect("it holds variable-length values or references")
-    if not is_plain(dataset.id.get_type()):
-        raise NotDirect("HDF5 converts its type on reading")
     for one in filters_of(dataset):
         if one.code not in DECODABLE:
             raise NotDirect(f"only HDF5 decodes its {one} filter")

@@ -13,7 +13,7 @@ from easyloader.columns.gather import aligned_empty, as_bytes, gather, is_run
 from easyloader.errors import DataFileError
 from easyloader.hdf5.files import DataFile, Handle
 from easyloader.hdf5.hints import will_need
-from easyloader.hdf5.pages import HugePages
+from easyloader.hdf5.pages import WantedPages
 from easyloader.order.grid import Ints, expand
 from easyloader.threads import Task
 
@@ -46,7 +46,7 @@ class Mapped(Column):
         self._addresses, self._extent_rows = addresses, extent_rows
         # Extents that lie apart may have other data between them.
         nbytes = length * self.row_bytes if len(addresses) == 1 else 0
-        self._pages = HugePages(addresses.item(0), addresses.item(0) + nbytes)
+        self._pages = WantedPages(addresses.item(0), addresses.item(0) + nbytes)
         self._reads_pages = False
 
     @property
@@ -57,14 +57,9 @@ class Mapped(Column):
         extents = rows // self._extent_rows
         return self._addresses[extents] + (rows - extents * self._extent_rows) * self.row_bytes
 
-    def _checked_handle(self) -> Handle:
-        """Touching a mapping past the file's end kills the process."""
-        handle = self._file.open()
-        self._file.check(handle)
-        return handle
-
     def _from_mapping(self, read: Callable[[Array], Array]) -> Array:
-        handle = self._checked_handle()
+        handle = self._file.open()
+        self._file.check(handle)  # Touching a mapping past the file's end kills the process.
         block = read(handle.memory)
         self._file.check(handle)
         return block
@@ -90,7 +85,7 @@ class Mapped(Column):
         ):
             return self._read(len(rows), self._locate(rows).tolist())
         if self.all_wanted and self._pages.pending:
-            self._pages.read(self._checked_handle().descriptor, self._locate(rows))
+            self._pages.read(self._file.open().descriptor, self._locate(rows))
             self._reads_pages = self._pages.pending
         if len(self._addresses) > 1:
             return self._from_mapping(partial(self._scattered, rows=rows))
@@ -134,7 +129,8 @@ class Mapped(Column):
             stops = np.minimum(np.repeat(stops, counts), edges + self._extent_rows)
         starts, stops = starts[stops > starts], stops[stops > starts]
         handle, addresses = self._file.open(), self._locate(starts)
-        will_need(handle.descriptor, addresses, addresses + (stops - starts) * self.row_bytes)
+        ends = addresses + (stops - starts) * self.row_bytes
+        will_need(handle.descriptor, addresses, ends, may_wait=True)
 
 
 class Held(Reader):

@@ -1,42 +1,58 @@
-"""Reading a range of a file in huge pages, for a loop that is going to want all of it."""
+"""Bringing parts of a file into the page cache in huge pages.
+
+The kernel serves hints in small pages, at twenty times the processor time a byte.
+"""
 
 import mmap
+import os
+from contextlib import ExitStack
 
 import numpy as np
 
 from easyloader.order.grid import Ints
 
-_PAGE_BYTES = 1 << 21
+PAGE_BYTES = 1 << 21
+_PAGES_A_CALL = 256
 
 
-class HugePages:
-    """Brings each page into the page cache when it is first wanted, and never again.
+def read_pages(descriptor: int, pages: Ints) -> bool:
+    """Wait for these pages. False if the system has none, or the file has been cut short."""
+    try:
+        with ExitStack() as stack:
+            # A mapping of its own, since the advice holds for every fault.
+            mapping = mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+            # Else the kernel stops reading ahead after 100 misses. It also adds the next page.
+            mapping.madvise(mmap.MADV_SEQUENTIAL)
+            view, pipe = memoryview(mapping), os.pipe()
+            for end in pipe:
+                stack.callback(os.close, end)
+            bytes_of = [view[at : at + 1] for at in (pages * PAGE_BYTES).tolist()]
+            for first in range(0, len(pages), _PAGES_A_CALL):
+                # Past the file's end, the kernel's own touch gives an error where ours would kill.
+                os.read(pipe[0], os.writev(pipe[1], bytes_of[first : first + _PAGES_A_CALL]))
+    except (AttributeError, OSError, ValueError):
+        return False
+    return True
 
-    The kernel serves hints in small pages, at twenty times the processor time a byte. But a huge
-    page holds more than was asked for, so if memory is too short to keep it, hints take over.
+
+class WantedPages:
+    """Reads each page of a range of bytes when it is first wanted, and never again.
+
+    A page holds more than was asked for, so if memory is too short to keep it, hints take over.
     """
 
     def __init__(self, start: int, stop: int) -> None:
-        self._first = start // _PAGE_BYTES
-        self._unread = np.ones(-(-stop // _PAGE_BYTES) - self._first, bool)
-        self.pending = stop - start >= 2 * _PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE")
+        self._first = start // PAGE_BYTES
+        self._unread = np.ones(-(-stop // PAGE_BYTES) - self._first, bool)
+        self.pending = stop - start >= 2 * PAGE_BYTES
 
     def read(self, descriptor: int, addresses: Ints) -> None:
         """Wait for the pages that hold these bytes and, once that is most of them, for the rest."""
         unread = self._unread.copy()
-        self._unread[addresses // _PAGE_BYTES - self._first] = False
+        self._unread[addresses // PAGE_BYTES - self._first] = False
         if 2 * np.count_nonzero(self._unread) < len(unread):
             self._unread[:] = self.pending = False
         pages = np.flatnonzero(unread & ~self._unread) + self._first
-        if not len(pages):
-            return
-        # A mapping of its own, since the advice holds for every fault.
-        mapping = mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)
-        try:
-            mapping.madvise(mmap.MADV_HUGEPAGE)
-        except OSError:  # This kernel was built without them.
+        if len(pages) and not read_pages(descriptor, pages):
             self.pending = False
-            return
-        # Else the kernel gives up on reading ahead after 100 misses. It also adds the next page.
-        mapping.madvise(mmap.MADV_SEQUENTIAL)
-        np.frombuffer(mapping, np.uint8).take(pages * _PAGE_BYTES)

@@ -16,7 +16,8 @@ from easyloader.hdf5.layout import (
     ReadPath,
     contiguous_address,
     filters_of,
-    require_direct,
+    require_direct_storage,
+    require_direct_values,
 )
 from easyloader.order.grid import Ints
 
@@ -34,21 +35,29 @@ class Route:
 
 def choose_route(dataset: h5py.Dataset, home: DataFile, what: str) -> Route:
     """``home`` is the file that holds the dataset, which a link may lead to."""
+    has_address = dataset.id.get_offset() is not None  # Only plain contiguous storage has one.
+    if not has_address:
+        _require_small_chunks(dataset, what)
+    try:
+        if home.volatile:
+            raise NotDirect("its file is open for writing, or not as a plain file")
+        require_direct_values(dataset)
+        if not has_address:
+            require_direct_storage(dataset)
+            if dataset.chunks:
+                return _chunked_route(dataset, home)
+        address = contiguous_address(dataset.id, dataset.nbytes, home.size)
+        return Route(ReadPath("mapped", "it is contiguous"), np.array([address]))
+    except NotDirect as obstacle:
+        return Route(ReadPath("h5py", str(obstacle)))
+
+
+def _require_small_chunks(dataset: h5py.Dataset, what: str) -> None:
     chunk_bytes = math.prod(dataset.chunks or (0,)) * dataset.id.get_type().get_size()
     if chunk_bytes > LARGEST_CHUNK:
         raise DataFileError(
             f"{what} has chunks of {chunk_bytes:,} bytes, over the limit of {LARGEST_CHUNK:,}"
         )
-    try:
-        if home.volatile:
-            raise NotDirect("its file is open for writing, or not as a plain file")
-        require_direct(dataset)
-        if not dataset.chunks:
-            address = contiguous_address(dataset.id, dataset.nbytes, home.size)
-            return Route(ReadPath("mapped", "it is contiguous"), np.array([address]))
-        return _chunked_route(dataset, home)
-    except NotDirect as obstacle:
-        return Route(ReadPath("h5py", str(obstacle)))
 
 
 def _chunked_route(dataset: h5py.Dataset, home: DataFile) -> Route:

@@ -233,15 +233,15 @@ class Source:
         except (TypeError, ValueError) as error:
             raise ValueError(f"{what} has a type that NumPy lacks: {error}") from None
         home = self._home(file, dataset)
-        stored = Stored(file, key, companions(dataset, what) + [home.path] * (home is not file))
         route = choose_route(dataset, home, what)
         if key not in self.read_paths or route.read_path.path == "h5py":
             self.read_paths[key] = route.read_path
         if route.extents is not None:
             form = Form.plain(dtype.base, dataset.shape[1:] + dtype.shape)
-            extent_rows = (dataset.chunks or dataset.shape)[0]
-            mapped = Mapped(f"key {key!r}", home, len(dataset), form, route.extents, extent_rows)
+            extent_rows = (dataset.shape if route.index is None else dataset.chunks)[0]
+            mapped = Mapped(f"key {key!r}", home, dataset.shape[0], form, route.extents, extent_rows)
             return Held(mapped) if self._holds_files else mapped
+        stored = Stored(file, key, companions(dataset, what) + [home.path] * (home is not file))
         if route.index is not None:
             return ChunkReader(stored, home, dataset, route.index, filters_of(dataset))
         require_filters(dataset, what)

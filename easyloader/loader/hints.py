@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from easyloader.ahead import Ahead
 from easyloader.columns.base import Column
-from easyloader.order.orders import Order
+from easyloader.order.orders import Order, Whole
 
 _STRETCH_BYTES = 1 << 25
 #: Each scattered row brings in a whole page.
@@ -23,7 +23,8 @@ class Hints:
     def __init__(self, columns: Sequence[Column], order: Order, thread: Ahead) -> None:
         self._columns, self._order, self._thread = columns, order, thread
         row_bytes = sum(column.row_bytes for column in columns)
-        self._stretch = max(1, min(_STRETCH_BYTES // row_bytes, _STRETCH_ROWS))
+        most_rows = len(order) if isinstance(order, Whole) else _STRETCH_ROWS
+        self._stretch = max(1, min(_STRETCH_BYTES // row_bytes, most_rows))
         self._hinted, self._activity = 0, _disk_activity()
 
     def reach(self, position: int) -> None:

@@ -179,7 +179,7 @@ class Slabs:
                 hints.reach(first * schedule.batch_size)
             yield rows
             first += count
-            count = min(count * _GROWTH, largest)
+            count = min(count * _GROWTH, largest) if self._ahead else largest
 
     def _read(self, rows: Ints) -> tuple[dict[int, Block], Any]:
         # A column that has by now been decoded whole is gathered faster by the loop itself.

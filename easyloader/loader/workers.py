@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from easyloader.dataset.table import Table
 from easyloader.loader.collation import Collation
+from easyloader.loader.parcels import Parcel
 from easyloader.loader.schedules import END, Schedule
 from easyloader.order.grid import Ints
 from easyloader.order.orders import Whole
@@ -28,8 +29,9 @@ class _Reader(Dataset[Any]):
         return self._collation.whole(self._table, self._table.take(rows), len(rows))
 
 
-def _as_it_is(batch: Any) -> Any:
-    return batch
+def _finished(collate: Callable[[Any], Any] | None, in_worker: bool, data: Any) -> Any:
+    batch = data if collate is None else collate(data)
+    return Parcel(batch) if in_worker else batch
 
 
 def _start_worker(worker_init_fn: Callable[[int], None] | None, worker: int) -> None:
@@ -61,9 +63,10 @@ class Workers:
         batches: dict[str, Any] = {"sampler": self._feed, "batch_size": None}
         if loader.batch_sampler is not None and not self._sliced:
             batches = {"batch_sampler": self._feed}
+        collate = None if self._sliced else collation.collate
         self._loader = DataLoader(
             _Reader(loader.dataset, table, collation) if self._sliced else loader.dataset,
-            collate_fn=_as_it_is if self._sliced else collation.collate,
+            collate_fn=partial(_finished, collate, loader.num_workers > 0),
             worker_init_fn=partial(_start_worker, loader.worker_init_fn),
             num_workers=loader.num_workers,
             pin_memory=loader.pin_memory,

@@ -13,7 +13,7 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 def offsets_of(lengths: Sequence[int] | Ints) -> Ints:
     """Where each of consecutive runs starts, and last, where they end."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 

@@ -536,7 +536,10 @@ def u7() -> Result:
                 "torch: transform, 2 workers",
                 lambda: ArrayDataLoader(x, transform=torch.relu, num_workers=2, **shuffled),
                 lambda: Torch(
-                    x, num_workers=2, collate_fn=lambda rows: torch.tensor(np.stack(rows)).relu(), **shuffled
+                    x,
+                    num_workers=2,
+                    collate_fn=lambda rows: torch.tensor(np.stack(rows)).relu(),
+                    **shuffled,
                 ),
             ),
         ],

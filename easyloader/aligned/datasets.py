@@ -17,7 +17,7 @@ from easyloader.columns.composed import Lookup
 from easyloader.columns.converted import Converted, each_item
 from easyloader.columns.spans import Spans, Windows
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budget_in
-from easyloader.dataset.indexing import positions_of
+from easyloader.dataset.indexing import positions_of, subset_positions
 from easyloader.dataset.table import closed_on_failure
 from easyloader.errors import listing, whole_number
 from easyloader.hdf5.source import whole
@@ -164,10 +164,7 @@ class Dataset(_Aligned):
             return None
         if isinstance(subset, tuple | list) and len(subset) == 2 and isinstance(subset[0], str):
             subset = _matching(self._named(subset[0]), *subset)
-        positions = positions_of(subset, length)
-        if positions.ndim != 1:
-            raise ValueError(f"subset must be flat, not of shape {positions.shape}")
-        return Listed(positions)
+        return Listed(subset_positions(subset, length))
 
     @property
     def indices(self) -> Array:

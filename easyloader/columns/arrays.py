@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Array, Column, Form, Pace, Selector
-from easyloader.columns.gather import gather
+from easyloader.columns.gather import aligned_copy, gather
 from easyloader.errors import DataFileError
 from easyloader.order.grid import Ints
+
+#: From this size a list of rows costs less than is gained by gathering on every core.
+_WIDE_BYTES = 64
 
 
 class ArrayColumn(Column):
@@ -26,6 +29,10 @@ class ArrayColumn(Column):
 
     def take(self, rows: Ints) -> Array:
         return gather(self.array, rows)
+
+    def between(self, start: int, stop: int) -> Array:
+        is_narrow = self.row_bytes < _WIDE_BYTES
+        return aligned_copy(self.array[start:stop]) if is_narrow else super().between(start, stop)
 
     def row(self, row: int) -> Any:
         array = self.array

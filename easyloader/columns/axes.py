@@ -42,7 +42,7 @@ class AlongAxis(Column):
         if out is None:
             out = self.empty(len(rows))
             for step in _steps(len(inner), inner.row_bytes, _STEP_BYTES):
-                out[:, step] = self._slices(inner.take(np.arange(step.start, step.stop)), rows)
+                out[:, step] = self._slices(inner.between(step.start, step.stop), rows)
         return out
 
 

@@ -115,6 +115,10 @@ class Column(ABC):
         The rows are int64 and in range; they may repeat, and there may be none.
         """
 
+    def between(self, start: int, stop: int) -> Block:
+        """Consecutive rows, which some columns give without a list of them."""
+        return self.take(np.arange(start, stop))
+
     def row(self, row: int) -> Any:
         return self.take(np.array([row]))[0]
 

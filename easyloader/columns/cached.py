@@ -11,7 +11,7 @@ import numpy as np
 
 from easyloader.columns.base import Array, Column, Form, Pace, Selector
 from easyloader.columns.gather import gather
-from easyloader.order.grid import Grid, Ints, equal_runs, expand
+from easyloader.order.grid import Grid, Ints, distinct, equal_runs, expand
 from easyloader.threads import Task, run_all
 
 _BOOKKEEPING_BYTES = 24
@@ -65,6 +65,8 @@ def _weight(values: Array) -> int:
     if not values.dtype.hasobject:
         return 0
     items = values.ravel().tolist()
+    if items and type(items[0]) is bytes:
+        return sum(map(len, items)) + sys.getsizeof(b"") * len(items)
     views = items and isinstance(items[0], np.ndarray) and not items[0].flags.owndata
     return sum(map(sys.getsizeof, items)) + (sum(item.nbytes for item in items) if views else 0)
 
@@ -183,7 +185,7 @@ class Cached(Column):
         present = arena.loaded[blocks]
         if present.all():
             return arena.gather(rows, blocks)
-        missing = blocks if len(blocks) == 1 else np.unique(blocks[~present])
+        missing = blocks if len(blocks) == 1 else distinct(blocks[~present])
         if self.cuts_bands:
             missing = self._with_neighbours(arena, blocks, missing)
         elif arena.holds_all and self.all_wanted and not self._volatile:
@@ -213,13 +215,13 @@ class Cached(Column):
     def _in_runs(self, arena: _Arena, missing: Ints) -> Ints:
         """Add the small blocks around the missing ones, since one read brings them all."""
         run = max(1, _RUN_BYTES // self.block_bytes)
-        blocks = (np.unique(missing // run)[:, None] * run + np.arange(run)).ravel()
+        blocks = (distinct(missing // run)[:, None] * run + np.arange(run)).ravel()
         blocks = blocks[blocks < len(self.grid)]
         return blocks[~arena.loaded[blocks]]
 
     def _with_neighbours(self, arena: _Arena, needed: Ints, missing: Ints) -> Ints:
         """For rows that come in order, add the blocks that are decoded along with theirs."""
-        needed = np.unique(needed)
+        needed = distinct(needed)
         if needed[-1] - needed[0] >= len(needed):
             return missing
         starts, stops = self.bands.bounds(self.bands.cells_of(self.grid.bounds(needed)[0]))

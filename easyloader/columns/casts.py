@@ -39,11 +39,19 @@ def _changed(values: Array, cast: Array, exact: bool) -> Any:
     if cast.dtype.kind == "b":
         return cast != values
     if not exact:
-        infinite = np.isinf(cast)
-        return infinite & ~np.isinf(values) if infinite.any() else infinite
+        if values.dtype.kind != "c" and _well_within(values, np.finfo(cast.dtype).max):
+            return np.False_
+        return np.isinf(cast) & ~np.isinf(values)
     if values.dtype.kind in "iu":
         return ~_within(cast.real, values.dtype) | (cast.real.astype(values.dtype) != values)
     return (cast != values) & ~np.isnan(values)
+
+
+def _well_within(values: Array, limit: Any) -> bool:
+    """Quicker than a search for infinities among narrow floats. NaN fails it."""
+    return -float(limit) <= float(values.min(initial=0)) and float(values.max(initial=0)) <= float(
+        limit
+    )
 
 
 def _within(values: Array, integers: np.dtype[Any]) -> Any:

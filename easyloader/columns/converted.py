@@ -30,6 +30,9 @@ class Converted(Column):
     def take(self, rows: Ints) -> Block:
         return self._convert(self._inner.take(rows))
 
+    def between(self, start: int, stop: int) -> Block:
+        return self._convert(self._inner.between(start, stop))
+
     def select(self, selector: Selector) -> Array | None:
         if self.form.shape != self._inner.form.shape:
             return None
@@ -67,7 +70,10 @@ def cast(column: Column, dtype: np.dtype[Any], *, exact: bool = False) -> Column
 
 def _decode(block: Array) -> Array:
     # Bytes that are not UTF-8 become lone surrogates, from which they can be recovered.
-    texts = [text.decode("utf-8", "surrogateescape") for text in block.ravel().tolist()]
+    items = block.ravel().tolist()
+    texts = b"\0".join(items).decode("utf-8", "surrogateescape").split("\0")
+    if len(texts) != len(items):  # Some hold the separator.
+        texts = [item.decode("utf-8", "surrogateescape") for item in items]
     return objects(texts, block.shape)
 
 

@@ -28,6 +28,12 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
 
 
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def as_bytes(array: Array) -> Array:
     """A C-contiguous array as one flat run of bytes."""
     return array.reshape(-1).view(np.uint8)
@@ -69,13 +75,17 @@ def gather(array: Array, rows: Ints) -> Array:
     return out
 
 
-def _gather_on_every_core(torch: Any, source: Array, rows: Ints, target: Array, words: bool) -> None:
+def _gather_on_every_core(
+    torch: Any, source: Array, rows: Ints, target: Array, words: bool
+) -> None:
     if words:
         source, target = (array.view(f"i{array.shape[1]}") for array in (source, target))
     values, indices, out = (torch.from_numpy(_writable(one)) for one in (source, rows, target))
     if words:  # torch shares single values among its threads only as the lines of a matrix.
         lines = math.gcd(len(rows), 64)
-        torch.gather(values.T.expand(lines, -1), 1, indices.reshape(lines, -1), out=out.view(lines, -1))
+        torch.gather(
+            values.T.expand(lines, -1), 1, indices.reshape(lines, -1), out=out.view(lines, -1)
+        )
     else:
         torch.index_select(values, 0, indices, out=out)
 

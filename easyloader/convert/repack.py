@@ -179,7 +179,7 @@ class _Repacking:
             step = max(1, _BLOCK_BYTES // column.row_bytes)
             for start in range(0, len(column), step):
                 self._writer.progress(f"copying {path}", start, len(column))
-                yield column.take(np.arange(start, min(start + step, len(column))))
+                yield column.between(start, min(start + step, len(column)))
 
         return self._writer.write(path.lstrip("/"), len(column), column.form, blocks())
 

@@ -50,7 +50,7 @@ def _from_list(name: str, items: Any) -> Tree:
         and field.form.dtype != object
         and len({np.shape(item) for item in items}) == 1
     ):
-        return ArrayColumn(name, np.stack(list(field.take(np.arange(len(field))))))
+        return ArrayColumn(name, np.stack(list(field.between(0, len(field)))))
     return field
 
 

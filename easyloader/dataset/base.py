@@ -15,7 +15,7 @@ from easyloader.columns.composed import require_equal_lengths
 from easyloader.columns.objects import as_array
 from easyloader.columns.spans import Windows
 from easyloader.dataset.dtypes import with_dtypes
-from easyloader.dataset.indexing import out_of_range, positions_of
+from easyloader.dataset.indexing import out_of_range, positions_of, subset_positions
 from easyloader.dataset.labels import codes_of, is_name, one_per_row
 from easyloader.dataset.table import Files, Resources, Samples, Table
 from easyloader.errors import whole_number
@@ -149,7 +149,10 @@ class EasyDataset(Dataset[Any]):
             raise IndexError("a dataset has one axis; index its rows first, then the arrays")
         if isinstance(index, slice) and index.step is None:
             start, stop, _ = index.indices(len(table.order))
-            rows = table.order.between(start, max(start, stop))
+            stop = max(start, stop)
+            if isinstance(table.order, Whole) and table.process is None:
+                return map_tree(lambda column: column.between(start, stop), table.fields)
+            rows = table.order.between(start, stop)
             shape = rows.shape
         else:
             positions = positions_of(index, len(table.order))
@@ -262,11 +265,7 @@ class EasyDataset(Dataset[Any]):
 
     def subset(self, positions_or_mask: Any) -> Self:
         """A new dataset of these rows of the current order, over the same storage."""
-        positions = positions_of(positions_or_mask, len(self))
-        if positions.ndim != 1:
-            raise ValueError(
-                f"a subset needs a flat list of positions, not shape {positions.shape}"
-            )
+        positions = subset_positions(positions_or_mask, len(self))
         return self._over(self._table.order.select(positions))
 
     def split(

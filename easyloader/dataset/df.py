@@ -28,7 +28,7 @@ def _converted(column: Column) -> Column:
     if isinstance(column, Stacked):
         block = column.join([part.select(np.asarray) for part in column.parts])  # type: ignore[misc]
     else:
-        block = column.take(np.arange(len(column)))
+        block = column.between(0, len(column))
     if isinstance(block, np.ndarray):
         return ArrayColumn(column.name, block, column.form)
     return TensorColumn(column.name, block)

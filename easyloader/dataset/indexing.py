@@ -33,5 +33,12 @@ def positions_of(index: Any, length: int) -> Ints:
     return positions % length if lowest < 0 else positions
 
 
+def subset_positions(index: Any, length: int) -> Ints:
+    positions = positions_of(index, length)
+    if positions.ndim != 1:
+        raise ValueError(f"a subset needs a flat list of positions, not shape {positions.shape}")
+    return positions
+
+
 class MaskError(IndexError, ValueError):
     """A mask of the wrong length: a bad index to NumPy, and a bad argument to a method."""

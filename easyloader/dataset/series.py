@@ -38,7 +38,9 @@ def block_view(frame: pd.DataFrame, places: list[int]) -> Array | None:
     if others or not isinstance(dtype, np.dtype) or dtype.kind not in "biufc" or not dtype.isnative:
         return None
     columns, top = slice(places[0], places[-1] + 1), frame.iloc[:1]
-    is_view = np.may_share_memory(top.iloc[:, columns].to_numpy(), top.iloc[:, places[0]].to_numpy())
+    is_view = np.may_share_memory(
+        top.iloc[:, columns].to_numpy(), top.iloc[:, places[0]].to_numpy()
+    )
     return frame.iloc[:, columns].to_numpy() if is_view else None
 
 

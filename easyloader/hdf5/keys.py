@@ -30,10 +30,10 @@ def dataset_id(h5: h5py.File, key: str) -> h5py.h5d.DatasetID | None:
     return None
 
 
-def find(file: DataFile, key: str) -> h5py.Dataset | h5py.Group:
+def find(file: DataFile, key: str) -> h5py.h5d.DatasetID | h5py.Group:
     h5 = file.h5()
     if not file.volatile and (found := dataset_id(h5, key)):
-        return h5py.Dataset(found, readonly=True)
+        return found
     steps = [step for step in key.split("/") if step]
     node = h5
     for depth, step in enumerate(steps):
@@ -48,7 +48,7 @@ def find(file: DataFile, key: str) -> h5py.Dataset | h5py.Group:
         node = node[step]
     if not isinstance(node, h5py.Dataset | h5py.Group):
         raise ValueError(f"key {key!r} in {file.path} is a type, not data")
-    return node
+    return node.id if isinstance(node, h5py.Dataset) else node
 
 
 def _absent(file: DataFile, key: str, node: Any, before: list[str], rest: list[str]) -> str:

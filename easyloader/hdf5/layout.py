@@ -1,9 +1,12 @@
 """When a dataset's bytes on disk are exactly what h5py would return."""
 
+import math
 import os
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import h5py
+import numpy as np
 from h5py import h5d, h5t
 
 from easyloader.errors import DataFileError
@@ -24,7 +27,7 @@ class NotDirect(Exception):
     """Only h5py can read this dataset; the message says why."""
 
 
-def is_plain(file_type: h5t.TypeID) -> bool:
+def _is_plain(file_type: h5t.TypeID) -> bool:
     """Whether HDF5 hands over values of this type unconverted."""
     try:
         dtype = file_type.dtype
@@ -45,7 +48,7 @@ def is_plain(file_type: h5t.TypeID) -> bool:
             inner = [file_type.get_member_type(i) for i in range(file_type.get_nmembers())]
         case _:
             return False
-    return all(map(is_plain, inner)) and file_type == h5t.py_create(dtype, logical=True)
+    return all(map(_is_plain, inner)) and file_type == h5t.py_create(dtype, logical=True)
 
 
 def filters_of(dataset: h5py.Dataset) -> list[Filter]:
@@ -54,39 +57,55 @@ def filters_of(dataset: h5py.Dataset) -> list[Filter]:
     return [Filter(code, values, name.decode(errors="replace")) for code, _, values, name in stored]
 
 
-def require_direct_values(dataset: h5py.Dataset) -> None:
-    """Raise ``NotDirect`` unless there are values, which HDF5 would hand over as they are."""
-    if not dataset.size:
-        raise NotDirect("it is empty")
-    if dataset.dtype.hasobject:
-        raise NotDirect("it holds variable-length values or references")
-    if not is_plain(dataset.id.get_type()):
-        raise NotDirect("HDF5 converts its type on reading")
-
-
-def require_direct_storage(dataset: h5py.Dataset) -> None:
-    """Raise ``NotDirect`` for a layout or a filter that only HDF5 reads."""
+def require_direct(dataset: h5py.Dataset) -> None:
+    """Raise ``NotDirect`` for whatever rules out direct reads before any address is looked at."""
     properties = dataset.id.get_create_plist()
     layout = properties.get_layout()
+    if not dataset.size:
+        raise NotDirect("it is empty")
     if layout == h5d.VIRTUAL:
         raise NotDirect("it is virtual")
     if layout == h5d.COMPACT:
         raise NotDirect("it is stored inside the file's metadata")
     if properties.get_external_count():
         raise NotDirect("it is stored in external files")
+    if dataset.dtype.hasobject:
+        raise NotDirect("it holds variable-length values or references")
+    if _plain_type(dataset.id.get_type().encode()) is None:
+        raise NotDirect("HDF5 converts its type on reading")
     for one in filters_of(dataset):
         if one.code not in DECODABLE:
             raise NotDirect(f"only HDF5 decodes its {one} filter")
 
 
-def contiguous_address(dataset: h5d.DatasetID, nbytes: int, file_size: int) -> int:
+class Extent(NamedTuple):
+    """Values that lie in the file in one piece."""
+
+    address: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+def extent_of(dataset: h5d.DatasetID, file_size: int) -> Extent | None:
+    """Where a dataset lies, if it is contiguous and can be read directly.
+
+    It does without h5py's wrappers, whose cost adds up over many files or members.
+    """
+    address = dataset.get_offset()  # None for any other layout, and for external storage.
+    if address is None or (dtype := _plain_type(dataset.get_type().encode())) is None:
+        return None
+    shape = dataset.get_space().get_simple_extent_dims()
+    nbytes = 0 if shape is None else math.prod(shape) * dtype.itemsize
     # With a user block, storage that was never allocated has an address all the same.
-    address = dataset.get_offset()
-    if address is None or dataset.get_storage_size() != nbytes:
-        raise NotDirect("it was never written")
-    if address + nbytes > file_size:
-        raise NotDirect("it reaches past the end of the file")
-    return int(address)
+    if not nbytes or dataset.get_storage_size() != nbytes or address + nbytes > file_size:
+        return None
+    return Extent(address, dtype.base, shape + dtype.shape)
+
+
+@lru_cache(256)
+def _plain_type(encoded: bytes) -> np.dtype[Any] | None:
+    file_type = h5t.decode(encoded)
+    return file_type.dtype if _is_plain(file_type) else None
 
 
 def companions(dataset: h5py.Dataset, what: str) -> list[str]:

@@ -73,11 +73,19 @@ class Mapped(Column):
         self._file.check(handle)
         return out
 
+    def _is_one_read(self, start: Any, stop: Any) -> bool:
+        return bool(start < stop and start // self._extent_rows == (stop - 1) // self._extent_rows)
+
+    def between(self, start: int, stop: int) -> Array:
+        if self._is_one_read(start, stop):
+            return self._read(stop - start, [int(self._locate(start))])
+        return super().between(start, stop)
+
     def take(self, rows: Ints) -> Array:
         if not len(rows):
             return self.empty(0)
-        if is_run(rows) and rows[0] // self._extent_rows == rows[-1] // self._extent_rows:
-            return self._read(len(rows), [int(self._locate(rows[0]))])
+        if is_run(rows) and self._is_one_read(rows[0], rows[-1] + 1):
+            return self.between(int(rows[0]), int(rows[-1]) + 1)
         if len(self._addresses) == 1 and len(self) * self.row_bytes <= _READ_BYTES // 4:
             return gather(self._read(len(self), self._addresses.tolist()), rows)
         if self.row_bytes >= _READ_BYTES or (
@@ -146,4 +154,4 @@ class Held(Reader):
         return [partial(self._read, out, *run) for run in runs]
 
     def _read(self, out: Array, start: int, stop: int, target: int) -> None:
-        out[target : target + stop - start] = self._mapped.take(np.arange(start, stop))
+        out[target : target + stop - start] = self._mapped.between(start, stop)

@@ -18,7 +18,7 @@ from easyloader.columns.gather import as_bytes
 from easyloader.errors import DataFileError, listing
 from easyloader.hdf5.files import DataFile, Handle
 from easyloader.hdf5.index import INDIRECT
-from easyloader.hdf5.layout import NotDirect, companions, contiguous_address, is_plain
+from easyloader.hdf5.layout import Extent, companions, extent_of
 from easyloader.hdf5.mapped import read_into
 from easyloader.hdf5.paths import natural_order
 from easyloader.hdf5.sliced import mend_byte_order, require_filters
@@ -77,32 +77,28 @@ class Members:
         root, file_number, file_size = h5.id, h5.id.fileno, self.file.size
         known: dict[tuple[np.dtype[Any], tuple[int, ...]], int] = {}
         form_numbers, addresses = [], []
-        last_type = None
         for path, name in zip(paths, names, strict=True):
             try:
                 dataset = h5d.open(root, _encoded(path))
             except KeyError:
                 self._refuse_unless_bystander(h5, path)
                 continue
-            file_type, shape = dataset.get_type(), dataset.get_space().get_simple_extent_dims()
-            if shape is None:
-                raise ValueError(f"{path!r} in {self.file.path} is an empty dataset with no shape")
-            if last_type is None or not file_type.equal(last_type):
-                last_type, dtype = file_type, file_type.dtype
-                direct = not self.file.volatile and is_plain(file_type)
-            try:
-                if not direct or dataset.fileno != file_number:
-                    raise NotDirect
-                address = contiguous_address(dataset, math.prod(shape) * dtype.itemsize, file_size)
-            except NotDirect:
-                address = INDIRECT
-                companions(h5py.Dataset(dataset), f"{path!r} in {self.file.path}")
-            form_numbers.append(known.setdefault((dtype.base, shape + dtype.shape), len(known)))
+            direct = not self.file.volatile and dataset.fileno == file_number
+            extent = extent_of(dataset, file_size) if direct else None
+            address, dtype, shape = extent or self._indirect(dataset, path)
+            form_numbers.append(known.setdefault((dtype, shape), len(known)))
             addresses.append(address)
             self.paths.append(path)
             self.names.append(name)
         self.forms = list(known)
         self.form_numbers, self.addresses = np.array(form_numbers), np.array(addresses)
+
+    def _indirect(self, dataset: h5d.DatasetID, path: str) -> Extent:
+        what, dtype, shape = f"{path!r} in {self.file.path}", dataset.dtype, dataset.shape
+        if shape is None:
+            raise ValueError(f"{what} is an empty dataset with no shape")
+        companions(h5py.Dataset(dataset), what)
+        return Extent(INDIRECT, dtype.base, shape + dtype.shape)
 
     def _refuse_unless_bystander(self, h5: h5py.File, path: str) -> None:
         """A dataset beside the records is no record, but a record must have the key."""

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from easyloader.order.grid import Ints
+from easyloader.order.grid import Ints, distinct
 
 PAGE_BYTES = 1 << 21
 _PAGES_A_CALL = 256
@@ -43,16 +43,16 @@ class WantedPages:
     """
 
     def __init__(self, start: int, stop: int) -> None:
-        self._first = start // PAGE_BYTES
-        self._unread = np.ones(-(-stop // PAGE_BYTES) - self._first, bool)
         self.pending = stop - start >= 2 * PAGE_BYTES
+        self._first, self._end = start // PAGE_BYTES, -(-stop // PAGE_BYTES)
+        self._read: set[int] = set()
 
     def read(self, descriptor: int, addresses: Ints) -> None:
         """Wait for the pages that hold these bytes and, once that is most of them, for the rest."""
-        unread = self._unread.copy()
-        self._unread[addresses // PAGE_BYTES - self._first] = False
-        if 2 * np.count_nonzero(self._unread) < len(unread):
-            self._unread[:] = self.pending = False
-        pages = np.flatnonzero(unread & ~self._unread) + self._first
-        if len(pages) and not read_pages(descriptor, pages):
+        pages = set(distinct(addresses // PAGE_BYTES).tolist())
+        if 2 * len(pages | self._read) > self._end - self._first:
+            pages, self.pending = set(range(self._first, self._end)), False
+        unread = sorted(pages - self._read)
+        self._read |= pages
+        if unread and not read_pages(descriptor, np.array(unread)):
             self.pending = False

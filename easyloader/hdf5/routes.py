@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -14,50 +14,36 @@ from easyloader.hdf5.layout import (
     LARGEST_CHUNK,
     NotDirect,
     ReadPath,
-    contiguous_address,
     filters_of,
-    require_direct_storage,
-    require_direct_values,
+    require_direct,
 )
-from easyloader.order.grid import Ints
 
 _COMPARED_BYTES = 1 << 22
 
 
-@dataclass
-class Route:
-    """How to read a dataset, with the addresses that its way needs."""
+class Route(NamedTuple):
+    """How to read a dataset, with its chunks if they are read directly."""
 
     read_path: ReadPath
-    extents: Ints | None = None
-    index: ChunkIndex | None = None
+    chunks: ChunkIndex | None = None
 
 
 def choose_route(dataset: h5py.Dataset, home: DataFile, what: str) -> Route:
-    """``home`` is the file that holds the dataset, which a link may lead to."""
-    has_address = dataset.id.get_offset() is not None  # Only plain contiguous storage has one.
-    if not has_address:
-        _require_small_chunks(dataset, what)
-    try:
-        if home.volatile:
-            raise NotDirect("its file is open for writing, or not as a plain file")
-        require_direct_values(dataset)
-        if not has_address:
-            require_direct_storage(dataset)
-            if dataset.chunks:
-                return _chunked_route(dataset, home)
-        address = contiguous_address(dataset.id, dataset.nbytes, home.size)
-        return Route(ReadPath("mapped", "it is contiguous"), np.array([address]))
-    except NotDirect as obstacle:
-        return Route(ReadPath("h5py", str(obstacle)))
-
-
-def _require_small_chunks(dataset: h5py.Dataset, what: str) -> None:
+    """For a dataset with no extent. ``home`` is its own file, which a link may lead to."""
     chunk_bytes = math.prod(dataset.chunks or (0,)) * dataset.id.get_type().get_size()
     if chunk_bytes > LARGEST_CHUNK:
         raise DataFileError(
             f"{what} has chunks of {chunk_bytes:,} bytes, over the limit of {LARGEST_CHUNK:,}"
         )
+    try:
+        if home.volatile:
+            raise NotDirect("its file is open for writing, or not as a plain file")
+        require_direct(dataset)
+        if not dataset.chunks:
+            raise NotDirect("it was never written, or it reaches past the end of the file")
+        return _chunked_route(dataset, home)
+    except NotDirect as obstacle:
+        return Route(ReadPath("h5py", str(obstacle)))
 
 
 def _chunked_route(dataset: h5py.Dataset, home: DataFile) -> Route:
@@ -67,11 +53,11 @@ def _chunked_route(dataset: h5py.Dataset, home: DataFile) -> Route:
     indirect = np.count_nonzero(index.addresses == INDIRECT)
     if not filters and not indirect and dataset.chunks[1:] == dataset.shape[1:]:
         reason = "its chunks hold whole rows, uncompressed"
-        return Route(ReadPath("mapped", reason), index.addresses, index)
+        return Route(ReadPath("mapped", reason), index)
     reason = f"its chunks are {' + '.join(map(str, filters))}" if filters else "it is in tiles"
     if indirect:
         reason += f"; h5py reads {indirect} that are unwritten or at an edge"
-    return Route(ReadPath("chunked", reason), index=index)
+    return Route(ReadPath("chunked", reason), index)
 
 
 def _compare_with_h5py(dataset: h5py.Dataset, index: ChunkIndex, home: DataFile) -> None:

@@ -18,12 +18,13 @@ from easyloader.errors import DataFileError, listing
 from easyloader.hdf5.chunked import ChunkReader
 from easyloader.hdf5.files import DataFile
 from easyloader.hdf5.keys import dataset_id, find, some_keys
-from easyloader.hdf5.layout import ReadPath, companions, filters_of
+from easyloader.hdf5.layout import ReadPath, companions, extent_of, filters_of
 from easyloader.hdf5.mapped import Held, Mapped
 from easyloader.hdf5.members import Members, match, member_names, members_column
 from easyloader.hdf5.paths import PathLike, expand_pattern
 from easyloader.hdf5.routes import choose_route
 from easyloader.hdf5.sliced import SliceReader, Stored, ragged_type, require_filters
+from easyloader.order.grid import Ints
 from easyloader.tree import Tree, leaves, map_tree
 
 DataPath: TypeAlias = PathLike | h5py.File | Iterable[PathLike | h5py.File]
@@ -46,7 +47,7 @@ def as_users_see(column: Column) -> Tree:
 
 
 def whole(column: Column) -> Array:
-    return column.take(np.arange(len(column)))
+    return column.between(0, len(column))
 
 
 def csr_shape(group: h5py.Group) -> tuple[int, int] | None:
@@ -204,7 +205,7 @@ class Source:
     def _part(self, file: DataFile, key: str) -> Column | Reader:
         with file.naming_faults(f"key {key!r}"):
             found = find(file, key)
-            if isinstance(found, h5py.Dataset):
+            if isinstance(found, h5py.h5d.DatasetID):
                 return self._dataset(file, key, found)
             shape = csr_shape(found)
         if shape is None:
@@ -224,36 +225,52 @@ class Source:
         self.read_paths[key] = self.read_paths[f"{key}/data"]
         return SparseRows(name, data=data, indices=indices, indptr=whole(indptr), width=shape[1])
 
-    def _dataset(self, file: DataFile, key: str, dataset: h5py.Dataset) -> Column | Reader:
-        what = f"key {key!r} in {file.path}"
+    def _dataset(self, file: DataFile, key: str, found: h5py.h5d.DatasetID) -> Column | Reader:
+        home, what = self._home(file, found), f"key {key!r} in {file.path}"
+        extent = None if home.volatile else extent_of(found, home.size)
+        if extent is not None and found.rank:
+            self.read_paths.setdefault(key, ReadPath("mapped", "it is contiguous"))
+            address, dtype, shape = extent
+            return self._mapped(key, home, dtype, shape, np.array([address]), shape[0])
+        dataset = h5py.Dataset(found, readonly=not home.volatile)
         if not dataset.shape:
             raise ValueError(f"{what} is a single value, with no rows")
         try:
             dtype = dataset.dtype
         except (TypeError, ValueError) as error:
             raise ValueError(f"{what} has a type that NumPy lacks: {error}") from None
-        home = self._home(file, dataset)
-        route = choose_route(dataset, home, what)
-        if key not in self.read_paths or route.read_path.path == "h5py":
-            self.read_paths[key] = route.read_path
-        if route.extents is not None:
-            form = Form.plain(dtype.base, dataset.shape[1:] + dtype.shape)
-            extent_rows = (dataset.shape if route.index is None else dataset.chunks)[0]
-            mapped = Mapped(f"key {key!r}", home, dataset.shape[0], form, route.extents, extent_rows)
-            return Held(mapped) if self._holds_files else mapped
         stored = Stored(file, key, companions(dataset, what) + [home.path] * (home is not file))
-        if route.index is not None:
-            return ChunkReader(stored, home, dataset, route.index, filters_of(dataset))
-        require_filters(dataset, what)
-        return SliceReader(stored, dataset)
+        read_path, index = choose_route(dataset, home, what)
+        if key not in self.read_paths or read_path.path == "h5py":
+            self.read_paths[key] = read_path
+        if index is None:
+            require_filters(dataset, what)
+            return SliceReader(stored, dataset)
+        if read_path.path == "mapped":
+            shape = dataset.shape + dtype.shape
+            return self._mapped(key, home, dtype.base, shape, index.addresses, dataset.chunks[0])
+        return ChunkReader(stored, home, dataset, index, filters_of(dataset))
 
-    def _home(self, file: DataFile, dataset: h5py.Dataset) -> DataFile:
-        if file.volatile or dataset.id.fileno == file.h5().id.fileno:
+    def _mapped(
+        self,
+        key: str,
+        file: DataFile,
+        dtype: np.dtype[Any],
+        shape: tuple[int, ...],
+        addresses: Ints,
+        extent_rows: int,
+    ) -> Column | Reader:
+        form = Form.plain(dtype, shape[1:])
+        mapped = Mapped(f"key {key!r}", file, shape[0], form, addresses, extent_rows)
+        return Held(mapped) if self._holds_files else mapped
+
+    def _home(self, file: DataFile, found: h5py.h5d.DatasetID) -> DataFile:
+        if file.volatile or found.fileno == file.h5().id.fileno:
             return file
-        path = dataset.file.filename
-        if path not in self._linked:
-            self._linked[path] = DataFile(dataset.file)
-        return self._linked[path]
+        linked = h5py.Dataset(found).file
+        if linked.filename not in self._linked:
+            self._linked[linked.filename] = DataFile(linked)
+        return self._linked[linked.filename]
 
 
 def _exact_form(reader: Reader) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 from easyloader.dataset.indexing import positions_of
 from easyloader.dataset.table import Table
 from easyloader.order.grid import Ints
-from easyloader.order.orders import Order
+from easyloader.order.orders import Order, Whole
 
 #: What a schedule gives for a batch past its last.
 END = object()
@@ -64,6 +64,12 @@ class Planned:
             return END
         listed = self._between(first, count)
         return self._table.order.at(listed) if self._table.fields is None else listed
+
+    def slab(self, first: int, count: int) -> Any:
+        """As ``rows``, but a range if they are the source's own."""
+        if first >= self.count or not isinstance(self.order, Whole):
+            return self.rows(first, count)
+        return range(self.length)[first * self.batch_size : (first + count) * self.batch_size]
 
     def indices(self, number: int) -> Any:
         self.asked_for(number + 1)
@@ -121,6 +127,8 @@ class Streamed:
     def rows(self, first: int, count: int = 1) -> Any:
         indices = self.indices(first)
         return END if indices is END else self._rows_at(indices)
+
+    slab = rows
 
     def all_rows(self) -> Ints:
         if self._log is None:

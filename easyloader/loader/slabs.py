@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from easyloader.ahead import Ahead
-from easyloader.columns.base import Block, Kind, Pace
-from easyloader.columns.gather import aligned_empty
+from easyloader.columns.base import Block, Column, Kind, Pace
+from easyloader.columns.gather import aligned_copy
 from easyloader.dataset.table import Table
 from easyloader.dataset.tensors import TensorColumn
 from easyloader.loader.collation import Collation
@@ -37,12 +37,16 @@ _READING_THREADS = 2
 _DEFAULT_LEASE = 1 << 26
 
 
+#: A range where the rows are consecutive.
+Rows = Ints | range
+
+
+def _take(column: Column, rows: Rows) -> Block:
+    return column.between(rows.start, rows.stop) if isinstance(rows, range) else column.take(rows)
+
+
 def _copy(block: Block) -> Block:
-    if isinstance(block, torch.Tensor):
-        return block.clone()
-    copy = aligned_empty(block.shape, block.dtype)
-    copy[...] = block
-    return copy
+    return block.clone() if isinstance(block, torch.Tensor) else aligned_copy(block)
 
 
 class Slabs:
@@ -115,7 +119,7 @@ class Slabs:
                 del slab  # Its memory is the next slab's.
 
     def _in_pieces(
-        self, rows: Ints, read: dict[int, Block], copied: Any
+        self, rows: Rows, read: dict[int, Block], copied: Any
     ) -> Iterator[Iterator[Any]]:
         if self._delivery is not None:
             self._delivery.receive(list(read.values()), copied)
@@ -172,39 +176,36 @@ class Slabs:
                 return True
         return False
 
-    def _slab_rows(self, first: int, largest: int, hints: Hints | None) -> Iterator[Ints]:
+    def _slab_rows(self, first: int, largest: int, hints: Hints | None) -> Iterator[Rows]:
         schedule, count = self._schedule, 1
-        while (rows := schedule.rows(first, count)) is not END:
+        while (rows := schedule.slab(first, count)) is not END:
             if hints is not None and isinstance(schedule, Planned):
                 hints.reach(first * schedule.batch_size)
             yield rows
             first += count
             count = min(count * _GROWTH, largest) if self._ahead else largest
 
-    def _read(self, rows: Ints) -> tuple[dict[int, Block], Any]:
-        # A column that has by now been decoded whole is gathered faster by the loop itself.
-        self._ahead = [
-            at
-            for at in self._ahead
-            if self._paces[at] is not Pace.DECODE
-            or self._delivery
-            or self._columns[at].pace is Pace.DECODE
-        ]
-        blocks = {at: self._columns[at].take(rows) for at in self._ahead}
+    def _read(self, rows: Rows) -> tuple[dict[int, Block], Any]:
+        blocks = {at: _take(self._columns[at], rows) for at in filter(self._is_slow, self._ahead)}
         if self._delivery is None:
             return blocks, None
         numeric = [at for at in blocks if self._is_numeric_field(at)]
         sent, copied = self._delivery.send({at: as_tensor(blocks[at]) for at in numeric})
         return blocks | sent, copied
 
+    def _is_slow(self, at: int) -> bool:
+        """A column that has by now been decoded whole is gathered faster by the loop itself."""
+        was_decoding = self._paces[at] is Pace.DECODE and self._delivery is None
+        return not was_decoding or self._columns[at].pace is Pace.DECODE
+
     def _is_numeric_field(self, at: int) -> bool:
         return at < self._field_count and self._columns[at].form.kind is Kind.NUMBERS
 
-    def _cut(self, rows: Ints, read: dict[int, Block], delivered: bool) -> Iterator[Any]:
+    def _cut(self, rows: Rows, read: dict[int, Block], delivered: bool) -> Iterator[Any]:
         """The batches of a slab that is no larger than a piece."""
         size = self._batch_size or max(len(rows), 1)
         blocks = [
-            read[at] if at in read else one.take(rows) for at, one in enumerate(self._columns)
+            read[at] if at in read else _take(one, rows) for at, one in enumerate(self._columns)
         ]
         batches = self._cutter(blocks[: self._field_count], size)
         if self._delivery is not None and not delivered:

@@ -32,6 +32,12 @@ def run_bounds(labels: NDArray[Any]) -> Ints:
     return np.concatenate([[0], np.flatnonzero(labels[1:] != labels[:-1]) + 1, [len(labels)]])
 
 
+def distinct(values: Ints) -> Ints:
+    """``np.unique``, which recent versions of NumPy make several times slower by hashing."""
+    ascending = np.sort(values)
+    return ascending[run_bounds(ascending)[:-1]]
+
+
 def equal_runs(labels: Ints) -> Iterator[tuple[int, slice]]:
     """Each run of equal labels, as its label and its place."""
     bounds = run_bounds(labels)
@@ -67,7 +73,9 @@ class Grid:
         """Smaller cells, of a size for each segment, none of which lies across two of these."""
         lengths: list[int] = []
         cut_sizes: list[int] = []
-        for length, whole, size in zip(self.lengths.tolist(), self.sizes, sizes, strict=True):
+        for length, whole, size in zip(
+            self.lengths.tolist(), self.sizes.tolist(), sizes, strict=True
+        ):
             parts = (
                 [length] if whole % size == 0 else np.diff(np.r_[:length:whole, length]).tolist()
             )

@@ -15,7 +15,7 @@ from easyloader.columns.arrays import ArrayColumn, Counting
 from easyloader.columns.axes import AlongAxis, Cells
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.composed import Concatenated, Lookup, Stacked
-from easyloader.columns.converted import cast
+from easyloader.columns.converted import cast, decoded
 from easyloader.columns.spans import Spans, Windows, scipy_column
 from easyloader.hdf5.source import Source
 from tests.support import assert_same, ragged
@@ -69,6 +69,9 @@ def test_take_is_numpys(stored, compose):
             for rows, block in zip(takes, pool.map(one.take, takes), strict=True):
                 assert_same(block, expected[rows])
                 block[...] = 0
+        for start, stop in (0, len(expected)), (1, 2), (2, 2):
+            assert_same(block := one.between(start, stop), expected[start:stop])
+            block[...] = 0
         assert_same(one.row(1), expected[1])
         one.advise(np.array([0]), np.array([2]))
 
@@ -93,3 +96,20 @@ def test_an_exact_cast_succeeds_just_when_python_finds_the_value_unchanged(sourc
         else:
             with pytest.raises(ValueError, match="cannot hold"):
                 checked_cast(values, np.dtype(target), "x", exact=True)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "c8", "S4", "2i2", "S3"])
+@pytest.mark.parametrize("count", [1 << 17, (1 << 17) + 1])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_many_narrow_rows_keep_their_bytes(dtype, count, offset):
+    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
+    array = np.frombuffer(rng.bytes(1000 * dtype.itemsize + offset), dtype, offset=offset)
+    rows = rng.integers(0, 1000, count)
+    assert ArrayColumn("x", array).take(rows).tobytes() == array[rows].tobytes()
+
+
+@pytest.mark.parametrize("texts", [[], [b""], [b"a\0b", b"c"], [b"\xc3", b"\xa9", "é".encode()]])
+def test_each_text_is_decoded_on_its_own(texts):
+    column = decoded(ArrayColumn("x", np.array(texts, object)))
+    expected = [text.decode("utf-8", "surrogateescape") for text in texts]
+    assert column.between(0, len(texts)).tolist() == expected

@@ -52,7 +52,8 @@ def test_quotes_may_follow_the_space_after_a_delimiter(convert):
 
 def test_a_million_rows_are_typed_by_their_last(convert):
     found = convert("a,b\n" + "16777217,1\n" * 999_999 + "2.5,\n")
-    assert found["a"] == [16777217] * 999_999 + [2.5] and found["b"] == [1] * 999_999 + [None]
+    assert found["a"] == [16777217] * 999_999 + [2.5]
+    assert found["b"] == [1] * 999_999 + [None]
 
 
 def test_options_settle_what_cannot_be_told(convert):

@@ -145,3 +145,15 @@ def test_batches_and_the_frame_do_not_share_memory(frame):
     assert frame["a"].tolist() == [1, 2]
     frame.loc[0, "a"] = 9
     assert [batch.tolist() for batch in next(iter(loader))] == [[[1, 3], [2, 4]], [1, 2]]
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("columns", [[0, 1, 2, 3], [1, 2], [2, 1], [0, 2], [3, 4]])
+def test_columns_that_pandas_holds_as_one_block_are_copied(order, columns):
+    values = np.arange(40, dtype="f4").reshape(10, 4).copy(order)
+    frame = pd.DataFrame(values, copy=False)
+    frame[4] = np.arange(10)
+    expected = frame[columns].to_numpy(copy=True)
+    dataset = DFDataset(frame, columns)
+    values[:] = -1
+    np.testing.assert_array_equal(dataset[:], expected, strict=True)

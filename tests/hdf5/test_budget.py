@@ -151,7 +151,8 @@ def test_the_first_batch_of_a_tiled_file_comes_from_what_decodes_at_once(tiled, 
     monkeypatch.setattr("easyloader.columns.budget._LEAD_BYTES", BYTES // 4 + 10_000)
     options = {"grain_size": "auto", "memory_budget": BYTES // 4}
     rows = epoch(H5DataLoader(tiled, "x", batch_size=128, shuffle=True, **options))
-    assert len(set(rows[:128] // 4099)) == 2 and len(set(rows[512:640] // 4099)) == 8
+    assert len(set(rows[:128] // 4099)) == 2
+    assert len(set(rows[512:640] // 4099)) == 8
     np.testing.assert_array_equal(np.sort(rows), np.arange(ROWS))
 
 

@@ -232,7 +232,7 @@ def test_a_failed_transform_costs_only_its_batch(num_workers):
 
 def test_timeout_applies_to_threads(monkeypatch):
     loader = numbered(9, num_workers=1, timeout=0.01)
-    monkeypatch.setattr(loader.dataset._table.fields, "take", lambda rows: time.sleep(0.3))
+    monkeypatch.setattr(loader.dataset._table.fields, "between", lambda *_: time.sleep(0.3))
     with pytest.raises(RuntimeError, match="timed out"):
         next(iter(loader))
 
@@ -244,3 +244,38 @@ def test_a_loader_can_be_pickled_and_copied_after_a_loop():
     flat(loader)
     copies = [pickle.loads(pickle.dumps(loader)), copy.deepcopy(loader)]
     assert [flat(one) for one in copies] == [flat(loader)] * 2
+
+
+def awkward(batch):
+    large = torch.arange(100_000.0) + batch[0]
+    grid = torch.arange(24.0).reshape(1, 2, 3, 4).to(memory_format=torch.channels_last)
+    return {
+        "views": (batch, batch[1:]),
+        "large": large,
+        "grid": grid,
+        "narrow": batch.bfloat16(),
+        "empty": batch[:0].clone(),
+        "sparse": torch.eye(2).to_sparse(),
+    }
+
+
+def test_tensors_arrive_from_workers_as_the_transform_left_them():
+    pairs = zip(
+        *[numbered(6, batch_size=3, transform=awkward, num_workers=n) for n in (0, 1)], strict=True
+    )
+    for expected, batch in pairs:
+        torch.testing.assert_close(batch, expected, rtol=0, atol=0)
+        assert batch["grid"].stride() == expected["grid"].stride()
+        assert batch["grid"].data_ptr() % 64 == 0
+        whole, tail = batch["views"]
+        whole[1] = -1
+        assert tail[0] == -1
+
+
+def unpicklable(batch):
+    return lambda: batch
+
+
+def test_a_batch_that_cannot_leave_its_worker_is_an_error():
+    with pytest.raises(Exception, match="local object"):
+        next(iter(numbered(6, transform=unpicklable, num_workers=1)))

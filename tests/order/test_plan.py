@@ -100,7 +100,8 @@ def test_an_epoch_can_lead_with_a_few_grains_that_lie_far_apart(key):
     rows = plan.epoch(key).rows()
     np.testing.assert_array_equal(np.sort(rows), np.arange(80_000))
     leading = np.unique(rows[:512] // 1000)
-    assert len(leading) == 4 and np.diff(leading).min() >= 18
+    assert len(leading) == 4
+    assert np.diff(leading).min() >= 18
     assert len(np.unique(rows[512:1024] // 1000)) == 40
 
 

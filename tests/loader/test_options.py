@@ -259,6 +259,7 @@ def awkward(batch):
     }
 
 
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")  # From torch, as it unpickles.
 def test_tensors_arrive_from_workers_as_the_transform_left_them():
     pairs = zip(
         *[numbered(6, batch_size=3, transform=awkward, num_workers=n) for n in (0, 1)], strict=True

@@ -263,7 +263,10 @@ class SliceDataset(_Aligned):
         return Spans(column, starts, stops)
 
     def _named(self, name: Any) -> Column:
-        return Lookup(super()._named(name), self._starts)
+        return Lookup(self._by_source_row(name), self._starts)
+
+    def _by_source_row(self, name: Any) -> Column:
+        return super()._named(name)
 
     def _spans(self, order: Order) -> tuple[Ints, Ints]:
         rows = order.rows()

@@ -126,13 +126,13 @@ class Budget:
     def _lead(self, count: int) -> int | None:
         """How many of a window's grains decode in a moment; None if they are few and whole."""
         largest, rows = self._largest, self.auto_grid.size
-        if largest is None:
+        nbytes = sum(cache.nbytes for cache in self._caches)
+        if largest is None or (nbytes <= _LEAD_BYTES and not largest.cuts_bands):
             return None
         if len(largest) == self._length:  # A grain may be only a part of what must be decoded.
             rows = max(rows, min(largest.bands.size, self._length))
-        grain_bytes = rows * sum(cache.nbytes for cache in self._caches) / self._length
-        lead = max(2, int(_LEAD_BYTES / grain_bytes))
-        return lead if lead < min(count, len(self.auto_grid)) or largest.cuts_bands else None
+        lead = max(2, _LEAD_BYTES * self._length // (rows * nbytes))
+        return lead if lead < count or largest.cuts_bands else None
 
     def thrashes(self, order: Order, run: int, window: int | None) -> bool:
         """Whether a shuffle of runs of rows would decode the same blocks over and over."""

@@ -158,7 +158,7 @@ TRUTH = Reading(
 )
 
 _ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
-_DATES = ["%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d.%m.%Y", "%d.%m.%y"]
+_DATES = ["%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%y-%m-%d", "%d.%m.%Y", "%d.%m.%y"]
 _DATES += [
     f"{a}{mark}{b}{mark}{year}"
     for mark in "/-"

@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from easyloader.convert.csv_layout import Layout, Row, find_layout, rows_of
+from easyloader.convert.csv_layout import Layout, find_layout
+from easyloader.convert.csv_rows import Quoting, Row, quoting_of, rows_of
 from easyloader.convert.fields import Field, text_buffers
 from easyloader.convert.streams import Text
 from easyloader.convert.tables import Batch, TableFile
@@ -79,26 +80,19 @@ class CsvFile(TableFile):
             len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n'
         ):
             raise ValueError(f"--delimiter must be one ASCII character, not {delimiter!r}")
+        self._notes: list[str] = []
         self._text = Text(path, encoding)
         mark, lines = self._top(_SAMPLE_LINES + (skip_rows or 0))
         default = "\t" if {".tsv", ".tab"} & {suffix.lower() for suffix in path.suffixes} else ","
         find = partial(self._find_layout, lines, default, delimiter, skip_rows, no_header)
         self._layout = find(quoted=True)
-        names = lines[self._layout.lines_above - 1].split(self._layout.delimiter)[1:] * (
-            not no_header
-        )
-        #: Whether the file puts a space after each delimiter, which is then no part of the text.
-        self._spaced = len(self._layout.header) > 1 and {name[:1] for name in names} == {" "}
-        quotes = self._paired_quotes()
-        #: Whether quotes follow those spaces, which Python's reader allows and Arrow's does not.
-        self._spaced_quotes = quotes is None and self._spaced and not self._quote_fault(spaced=True)
-        if (
-            quotes is None
-            and not self._spaced_quotes
-            and (fault := self._quote_fault(spaced=False))
-        ):
+        quotes, self._quoting = self._paired_quotes(), Quoting(False, None)
+        if quotes is None:
+            with _long_cells():
+                self._quoting = quoting_of(self._lines, self._layout.delimiter)
+        if self._quoting.fault is not None:
             if self._layout.delimiter != "\t":
-                raise ValueError(f"in {path}, {fault}")
+                raise ValueError(f"in {path}, {self._quoting.fault}")
             self._layout = find(quoted=False)  # Many TSV files never quote: a quote is only text.
         layout = self._layout
         #: Without quotes, Arrow need not read a block twice to find where its last row ends.
@@ -106,14 +100,17 @@ class CsvFile(TableFile):
         if len(layout.header) > self.most_columns:
             raise ValueError(f"{path} has more than the limit of {self.most_columns} columns")
         self._start = mark + len("".join(lines[: layout.lines_above]).encode())
-        self._names = _unique(layout.header, self.notes)
+        self._names = _unique(layout.header, self._notes)
         self._unnamed = {
             name for name, cell in zip(self._names, layout.header, strict=True) if not cell.strip()
         }
         if no_header:
             self._unnamed &= {self._names[-1]}
+        elif self._names[0] in self._unnamed:
+            self._notes.append(f"the first column has no name, and is called {self._names[0]!r}")
+        self._blank_rows = 0
         self.untyped, self.decimal = set(self._names), layout.decimal
-        self.notes += [
+        self._notes += [
             f"line {row.first} was skipped, as a title: {row.cells[0]!r:.60}"
             for row in layout.titles
         ]
@@ -148,22 +145,16 @@ class CsvFile(TableFile):
             "or a quote that is never closed"
         )
 
-    def _rows(self, spaced: bool, strict: bool = False) -> Iterator[Row]:
-        """The rows of data with their lines: slow, and used only where there is doubt."""
-        layout = self._layout
-        with self._text.open() as (stream, _), _long_cells():
-            lines = io.TextIOWrapper(stream, "utf-8-sig", newline="")
-            below = (
-                "\n" if number < layout.lines_above else line for number, line in enumerate(lines)
-            )
-            yield from rows_of(below, layout.delimiter, layout.quoted, spaced=spaced, strict=strict)
+    def _lines(self) -> Iterator[str]:
+        """The file's lines, with those above the data left blank."""
+        with self._text.open() as (stream, _):
+            for number, line in enumerate(io.TextIOWrapper(stream, "utf-8-sig", newline="")):
+                yield "\n" if number < self._layout.lines_above else line
 
-    def _quote_fault(self, spaced: bool) -> csv.Error | None:
-        try:
-            deque(self._rows(spaced, strict=True), maxlen=0)
-        except csv.Error as error:
-            return error
-        return None
+    def _rows(self) -> Iterator[Row]:
+        layout, spaced = self._layout, self._quoting.spaced
+        with _long_cells():
+            yield from rows_of(self._lines(), layout.delimiter, layout.quoted, spaced=spaced)
 
     def _paired_quotes(self) -> int | None:
         """The number of quotes, if each starts a cell, ends one or is doubled: a quick test."""
@@ -185,14 +176,18 @@ class CsvFile(TableFile):
         return None if count % 2 else count
 
     def locate(self, row: int) -> str:
-        found = next(islice(self._rows(self._spaced_quotes), row, None), None)
+        found = next(islice(self._rows(), row, None), None)
         return f"row {row + 1}" if found is None else f"line {found.first}"
+
+    def notes(self) -> list[str]:
+        blank = f"rows in which every cell is blank were skipped: {self._blank_rows}"
+        return self._notes + [blank] * bool(self._blank_rows)
 
     def is_filler(self, field: Field) -> bool:
         return field.name in self._unnamed and not field.types and field.rows > 0
 
     def _sound_rows(self) -> Iterator[list[str]]:
-        for row in self._rows(self._spaced_quotes):
+        for row in self._rows():
             if len(row.cells) != len(self._names):
                 raise ValueError(
                     f"line {row.first} of {self.path} has {len(row.cells)} cells, but the table "
@@ -201,8 +196,9 @@ class CsvFile(TableFile):
             yield row.cells
 
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
-        is_empty = True
-        for batch, done in self._read_by_python() if self._spaced_quotes else self._read_by_arrow():
+        is_empty, self._blank_rows = True, 0
+        by_python = self._quoting.spaced  # Arrow takes a quote after a space for text.
+        for batch, done in self._read_by_python() if by_python else self._read_by_arrow():
             is_empty = False
             yield self._cleaned(batch), done, self._text.size
         if is_empty:
@@ -248,7 +244,7 @@ class CsvFile(TableFile):
     def _cleaned(self, batch: pa.RecordBatch) -> Batch:
         """Without the rows that a spreadsheet saves as delimiters alone."""
         columns = batch.columns
-        if self._spaced:
+        if self._layout.spaced or self._quoting.spaced:
             columns = [pc.ascii_trim_whitespace(column) for column in columns]
         empty = np.ones(len(batch), bool)
         for column in columns:
@@ -258,6 +254,7 @@ class CsvFile(TableFile):
             )
             if not empty.any():
                 return list(zip(self._names, columns, strict=True))
+        self._blank_rows += int(empty.sum())
         return [
             (name, column.filter(~empty)) for name, column in zip(self._names, columns, strict=True)
         ]

@@ -1,48 +1,16 @@
 """Telling, from the top of a CSV file, its delimiter and which line is its header."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice, pairwise
-from typing import Any
+
+from easyloader.convert.csv_rows import Row, quoting_of, rows_of
 
 _DELIMITERS = "\t;|,"
 _SAMPLED_ROWS, _TITLE_ROWS = 200, 30
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")
-
-
-@dataclass(frozen=True)
-class Row:
-    #: The numbers of its first and last lines, from 1.
-    first: int
-    last: int
-    cells: list[str]
-
-    @cached_property
-    def filled(self) -> list[int]:
-        return [at for at, cell in enumerate(self.cells) if cell.strip()]
-
-
-def rows_of(
-    lines: Iterable[str], delimiter: str, quoted: bool, *, spaced: bool, strict: bool = False
-) -> Iterator[Row]:
-    """The rows that have anything in them. With ``spaced``, spaces may follow a delimiter."""
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    options: dict[str, Any] = {"quoting": quoting, "skipinitialspace": spaced, "strict": strict}
-    reader, last = csv.reader(lines, delimiter=delimiter, **options), 0
-    try:
-        for cells in reader:
-            if (cells == [""] and not spaced) or "".join(cells).strip():  # "" is a missing value.
-                yield Row(last + 1, reader.line_num, cells)
-            last = reader.line_num
-    except csv.Error as error:
-        raise csv.Error(
-            f"line {last + 1} has a quote that is not closed properly ({error})"
-        ) from None
 
 
 @dataclass(frozen=True)
@@ -54,7 +22,9 @@ class Layout:
     #: The lines before the first row of data, and those among them that were a title.
     lines_above: int
     titles: list[Row]
-    decimal: str | None = None
+    decimal: str | None
+    #: Whether the file puts a space after each delimiter, which is then no part of the text.
+    spaced: bool
 
 
 def _width(rows: list[Row]) -> tuple[int, int]:
@@ -64,8 +34,12 @@ def _width(rows: list[Row]) -> tuple[int, int]:
     return width, counts[width]
 
 
+def _has_spaced_quotes(lines: list[str], delimiter: str) -> bool:
+    return ' "' in "".join(lines) and quoting_of(lambda: lines, delimiter).spaced
+
+
 def _sample(lines: list[str], delimiter: str, quoted: bool = True) -> list[Row]:
-    spaced = delimiter != " " and any(f'{delimiter} "' in line for line in lines)
+    spaced = quoted and _has_spaced_quotes(lines, delimiter)
     return list(islice(rows_of(lines, delimiter, quoted, spaced=spaced), _SAMPLED_ROWS))
 
 
@@ -134,7 +108,16 @@ def _stands_apart(first: Row, below: list[Row]) -> bool:
     return gaps in ([True], [True, False]) and not _is_number(below[0].cells[0])
 
 
-def _short_header(first: Row, rows: list[Row], width: int) -> list[str] | None:
+def _may_split_numbers(rows: list[Row]) -> bool:
+    """Whether two neighbouring columns could be the two sides of a decimal comma."""
+    columns = zip(*[row.cells for row in rows], strict=False)
+    return any(
+        all(re.fullmatch(r"\s*[-+]?\d+,\d+\s*", f"{a},{b}") for a, b in zip(*pair, strict=True))
+        for pair in pairwise(columns)
+    )
+
+
+def _short_header(first: Row, rows: list[Row], width: int, bare_commas: bool) -> list[str] | None:
     """A header one cell short: of rows that end in a delimiter, or start with a name, as R's do."""
     if (
         len(first.cells) != width - 1
@@ -144,15 +127,20 @@ def _short_header(first: Row, rows: list[Row], width: int) -> list[str] | None:
         return None
     if not any(row.cells[-1].strip() for row in rows):
         return [*first.cells, ""]
+    if bare_commas and _may_split_numbers(rows):
+        raise ValueError(
+            f"line {first.first} has {width - 1} names for {width} cells, so a decimal comma may "
+            "have split a number; quote such numbers, or add the missing name"
+        )
     return ["", *first.cells] if _looks_like_data(rows[0], rows) else None
 
 
-def _header_in(rows: list[Row], width: int) -> tuple[list[Row], Row]:
+def _header_in(rows: list[Row], width: int, bare_commas: bool) -> tuple[list[Row], Row]:
     """The titles and the header, where there is no doubt about them."""
     titles = _titles(rows, width)
     header, *below = rows[len(titles) :]
     last = titles[-1] if titles else None
-    if last and (cells := _short_header(last, [header, *below], width)):
+    if last and (cells := _short_header(last, [header, *below], width, bare_commas)):
         return titles[:-1], Row(last.first, last.last, cells)
     doubt = None
     if _looks_like_data(header, below):
@@ -198,6 +186,8 @@ def find_layout(
     rows = _sample(lines, delimiter, quoted)
     if not rows:
         raise ValueError("it has no rows")
+    # Whatever quotes some cells would have quoted a decimal comma too.
+    bare_commas = delimiter == "," and not any('"' in line for line in lines)
     if no_header:
         titles, header, data = (
             list[Row](),
@@ -206,7 +196,12 @@ def find_layout(
         )
     else:
         titles, header = (
-            ([], rows[0]) if skip_rows is not None else _header_in(rows, _width(rows)[0])
+            ([], rows[0])
+            if skip_rows is not None
+            else _header_in(rows, _width(rows)[0], bare_commas)
         )
         data = rows[len(titles) + 1 :]
-    return Layout(delimiter, quoted, header.cells, header.last, titles, _decimal(data))
+    spaced = {cell[:1] for cell in header.cells[1:]} == {" "} or (
+        quoted and _has_spaced_quotes(lines, delimiter)
+    )
+    return Layout(delimiter, quoted, header.cells, header.last, titles, _decimal(data), spaced)

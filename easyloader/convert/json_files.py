@@ -145,7 +145,8 @@ class JsonFile(TableFile):
         if rows == 1 and nested and not blocks.in_list and not self._lines:
             raise ValueError(
                 f"{self.path} is one object, not a list of records; pass --records with the key "
-                f"that holds them: {listing(nested)}"
+                f"of a list, which may lie in {listing(nested)}, or have pandas save it with "
+                'orient="records"'
             )
 
     def _parse(self, block: Block) -> Batch:

@@ -131,7 +131,7 @@ def _ambiguity(
             f"{found}, whose mark may be decimal or part thousands; pass --decimal . or --decimal ,"
         )
     return (
-        f"{found}, where day and month cannot be told apart; "
+        f"{found}, where day and month, or day and year, cannot be told apart; "
         f"pass --dtype '{field.name}={one.form}', "
         f"--dtype '{field.name}={other.form}' or --dtype '{field.name}=str'"
     )

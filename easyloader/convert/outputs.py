@@ -64,9 +64,8 @@ class Output:
 
     def _unheld(self, problem: object) -> ValueError:
         name = self._field.name
-        return ValueError(
-            f"{problem}; pass --dtype {name}=str to keep it, or --dtype {name}=float64 to round it"
-        )
+        rounding = f", or --dtype {name}=float64 to round it" * (str(self._wanted) != "float64")
+        return ValueError(f"{problem}; pass --dtype {name}=str to keep it{rounding}")
 
     @property
     def _is_text(self) -> bool:

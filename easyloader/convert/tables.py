@@ -40,7 +40,6 @@ class TableFile(ABC):
         self.whole: set[str] = set()
         #: The decimal mark, if the format fixes it or the first rows show it.
         self.decimal: str | None = "."
-        self.notes: list[str] = []
 
     @abstractmethod
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
@@ -48,6 +47,10 @@ class TableFile(ABC):
 
     def locate(self, row: int) -> str:
         return f"record {row + 1}"
+
+    def notes(self) -> list[str]:
+        """What the user should know, once the file has been read."""
+        return []
 
     def is_filler(self, field: Field) -> bool:
         """Whether a field is only an artefact of how the file was saved."""
@@ -282,7 +285,7 @@ def write_table(
         alone = [path for path in outputs if name_of(path) not in stacked]
         if clashes := [name for name in stack if any(path[0] == name for path in alone)]:
             raise ValueError(f"--stack {clashes[0]} has the name of a column that it leaves out")
-        writer.notes += table.notes
+        writer.notes += table.notes()
         keys = _keys([*((name,) for name in stack), *alone], writer.notes)
         rows = next(iter(outputs.values())).rows
         for name, names in stack.items():

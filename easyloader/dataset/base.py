@@ -119,6 +119,10 @@ class EasyDataset(Dataset[Any]):
         """The column that ``stratify``, ``groups`` or ``weights`` names."""
         raise ValueError(f"there is no column {name!r}; give one value for each row")
 
+    def _by_source_row(self, name: Any) -> Column:
+        """A named column with a value for each of the rows that windows cover."""
+        return self._named(name)
+
     def _spans(self, order: Order) -> tuple[Ints, Ints] | None:
         """For windows, the first source row that each covers and the one after its last."""
         if self._extent == 1:
@@ -286,19 +290,25 @@ class EasyDataset(Dataset[Any]):
             seed: Fixes the split.
             shuffle: False cuts in source order.
             stratify: A column's name, or a class for each row, to keep in proportion in each part.
-            groups: A column's name, or a group for each row. No group lies on two sides.
+            groups: A column's name, or a group for each row. No group lies on two sides, so
+                a window that reaches into another side's group is dropped.
         """
         order = self._in_source_order()
         shares = splits.split_shares(fractions, len(order))
         if seed is None and shuffle:
             seed = 0 if is_distributed() else draw_key()
+        spans, source_groups = self._spans(order), None
+        if spans and groups is not None and self._is_name(groups):
+            column = self._by_source_row(groups)
+            source_groups = codes_of(as_array(column.between(0, len(column))))
         parts = splits.split(
             Grains(order, self._table.grid),
             shares,
             key_of(seed, "split") if shuffle and seed is not None else None,
             classes=self._codes(stratify, "stratify", order),
             groups=self._codes(groups, "groups", order),
-            spans=self._spans(order),
+            spans=spans,
+            source_groups=source_groups,
         )
         return [self._over(part) for part in parts]
 

@@ -37,6 +37,8 @@ def _converted(column: Column) -> Column:
 class DFDataset(EasyDataset):
     """Rows of a DataFrame, as it is when the dataset is built.
 
+    A column that ``stratify``, ``groups`` or ``weights`` names is read when it is named.
+
     Args:
         df: The frame.
         columns: ``"a"`` gives shape (n,), and ``["a", "b"]`` one (n, 2) matrix. A list that holds
@@ -78,7 +80,8 @@ class DFDataset(EasyDataset):
         id_values = self._named(ids) if ids_named else id_column(ids, len(df), self._named)
         casts = options.get("dtype") is not None
         if columns is None:
-            places = [at for at, label in enumerate(df.columns) if not (ids_named and label == ids)]
+            id_place = self._place(ids) if ids_named and ids in df.columns else None
+            places = [place for place in range(df.shape[1]) if place != id_place]
             fields = self._matrix(places, casts)
         else:
             fields = self._parse(columns, casts)

@@ -34,8 +34,10 @@ def block_view(frame: pd.DataFrame, places: list[int]) -> Array | None:
     """These columns as one array, if pandas holds them as one, of plain numbers."""
     if len(places) < 2 or places != list(range(places[0], places[-1] + 1)):
         return None
-    dtype, *others = set(frame.dtypes.to_numpy()[places])
-    if others or not isinstance(dtype, np.dtype) or dtype.kind not in "biufc" or not dtype.isnative:
+    dtypes = frame.dtypes.to_numpy()[places]
+    if not all(isinstance(dtype, np.dtype) for dtype in dtypes) or len(set(dtypes)) > 1:
+        return None
+    if dtypes[0].kind not in "biufc" or not dtypes[0].isnative:
         return None
     columns, top = slice(places[0], places[-1] + 1), frame.iloc[:1]
     is_view = np.may_share_memory(

@@ -115,7 +115,7 @@ def _texts(sequence: type, block: Array, size: int) -> list[Any]:
 
 
 def _lists(convert: Callable[[Any], Any], form: Form, block: Array, size: int) -> list[Any]:
-    flat = block.ndim == 1 and form.dtype != np.dtype(object)
+    flat = block.ndim == 1 and getattr(form.dtype, "kind", "f") not in "OUS"
     return slices(list(map(convert, block.tolist())) if flat else _nested(block, convert), size)
 
 

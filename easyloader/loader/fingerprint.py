@@ -64,6 +64,7 @@ def fingerprint(sampling: Sampling) -> dict[str, Any]:
         "shuffle_seed": getattr(sampling.sampler, "seed", None),
     }
     if plan is not None:
+        moves_grains = table.grid.size > 1 and (plan.shuffle or plan.shard.world_size > 1)
         found |= {
             "sampler": "shuffled" if plan.is_random else "in order",
             "world_size": plan.shard.world_size,
@@ -71,7 +72,9 @@ def fingerprint(sampling: Sampling) -> dict[str, Any]:
             "shuffle_seed": seed,
             "grain_size": table.grid.size,
             "shuffle_window": plan.window.rows if plan.window and plan.shuffle else None,
-            "leading grains": table.auto_window and table.auto_window.lead,
+            "leading grains": table.auto_window.lead
+            if table.auto_window and moves_grains
+            else None,
             "weights": None if plan.weights is None else zlib.crc32(plan.weights.tobytes()),
         }
     return {

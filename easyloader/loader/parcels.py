@@ -32,7 +32,7 @@ class Parcel:
 
     def __init__(self, batch: Any) -> None:
         self._message = BytesIO()
-        _Pickler(self._message, pickle.HIGHEST_PROTOCOL).dump(batch)
+        _Pickler(self._message).dump(batch)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickle.loads, (self._message.getvalue(),)

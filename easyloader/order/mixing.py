@@ -39,7 +39,7 @@ class Mixed(Order):
             rows = self._order.between(*self._bounds[number : number + 2].tolist())
             rng, span = np.random.default_rng([self._key, number]), self._lead_span * (not number)
             rng.shuffle(rows[:span])
-            rng.shuffle(rows[min(span // 4, _LEAD_ROWS) :])
+            rng.shuffle(rows[min(span, _LEAD_ROWS) :])
             self._latest = number, rows
         return self._latest[1]
 

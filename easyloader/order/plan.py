@@ -1,6 +1,6 @@
 """One epoch's order: a pure function of a dataset's order, a key and a rank."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -115,7 +115,10 @@ class Plan:
         if self.shard.world_size == 1:
             return share
         length = _share_length(grains, self.shard)
-        return share if length == len(share) else Resized(share, length, share or source)
+        if length == len(share):
+            return share
+        first_rank = replace(self, shard=replace(self.shard, rank=0))  # It is never left empty.
+        return Resized(share, length, share or first_rank._share(grains, source, key))
 
     def _share(self, grains: Grains, source: Order, key: int) -> Order:
         if not self.is_random:

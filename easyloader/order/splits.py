@@ -158,6 +158,14 @@ def _across_cuts(parts: Ints, starts: Ints, stops: Ints) -> Ints:
     return across
 
 
+def _across_groups(parts: Ints, source_groups: Ints, starts: Ints, stops: Ints) -> Ints:
+    """Marks the spans of source rows that reach into a group that their part does not have."""
+    part_of_group = np.full(source_groups.max() + 1, -1)
+    part_of_group[source_groups[starts]] = parts
+    changes = offsets_of(np.diff(part_of_group[source_groups]) != 0)
+    return changes[stops - 1] != changes[starts]
+
+
 def split(
     grains: Grains,
     shares: list[Fraction],
@@ -166,8 +174,12 @@ def split(
     classes: Ints | None,
     groups: Ints | None,
     spans: tuple[Ints, Ints] | None,
+    source_groups: Ints | None,
 ) -> list[Order]:
-    """Parts that share no source row. ``spans`` are the source rows that each window covers."""
+    """Parts that share no source row and no group.
+
+    ``spans`` are the source rows that each window covers, and ``source_groups`` those rows' groups.
+    """
     order = grains.order
     if not len(order):
         return [order] * len(shares)
@@ -195,6 +207,8 @@ def split(
             return [grains.take(np.flatnonzero(parts == part)) for part in range(len(shares))]
         parts = np.repeat(parts, grains.lengths())
     kept = ~_across_cuts(parts, *spans) if spans and overlaps else True
+    if spans and source_groups is not None:
+        kept &= ~_across_groups(parts, source_groups, *spans)
     picks = [np.flatnonzero((parts == part) & kept) for part in range(len(shares))]
     if not all(map(len, picks)):
         raise ValueError("a part is left with no windows once those across a cut are dropped")

@@ -154,3 +154,13 @@ def test_close_lets_the_file_be_written(file, path):
         assert dataset[1].tolist() == [0, 1]
     with aligned.File(path, "w") as file:
         assert not list(file)
+
+
+def test_slices_carry_no_group_to_another_side_and_may_hold_bytes(path):
+    with aligned.File(path, "w") as file:
+        file.register(np.arange(200) // 10, "central")
+        file.register(np.array([b"a", b"bb"] * 100), 0, name="b")
+    train, test = aligned.SliceDataset(path, window_size=4).split([0.5, 0.5], groups="central")
+    assert not set(train[:]["central"].ravel()) & set(test[:]["central"].ravel())
+    uneven = aligned.SliceDataset(path, window_indices=[[0, 3], [5, 7]])
+    assert next(iter(DataLoader(uneven, 2)))["0/b"] == [[b"a", b"bb", b"a"], [b"bb", b"a"]]

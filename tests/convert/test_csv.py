@@ -48,6 +48,30 @@ def test_quotes_may_follow_the_space_after_a_delimiter(convert):
     text = 'n, who, said\n1, "Lee, A", "a ""b""\nc"\n2, Kim, ""\n'
     assert convert(text) == {"n": [1, 2], "who": ["Lee, A", "Kim"], "said": ['a "b"\nc', ""]}
     assert convert('n, size\n1, "5" wide\n')["size"] == ['"5" wide']
+    assert convert('n, t\n1, x\n2, "\n3, "\n') == {"n": [1, 2, 3], "t": ["x", '"', '"']}
+    assert convert('"a,b", c\n1, x\n') == {"a,b": [1], "c": ["x"]}
+    assert convert('n, "p,q"\n1, "x,y"\n2, "z"\n') == {"n": [1, 2], "p,q": ["x,y", "z"]}
+    assert convert('n,t\n1, "a, b"\n2, "c, d"\n')["t"] == ["a, b", "c, d"]
+    assert convert('1, "a, b"\n', no_header=True)["column_1"] == ["a, b"]
+    assert convert('""\n"a, ""x"""\n', no_header=True)["column_0"] == ["", 'a, "x"']
+
+
+def test_a_comma_that_may_have_split_a_number_is_not_taken_for_a_row_name(convert):
+    with pytest.raises(ValueError, match="decimal comma"):
+        convert("name,score\nann,1,5\nbo,2,5\n")
+    assert convert("name,score\nr1,ann,1\nr2,bo,2\n")["score"] == [1, 2]
+    assert "'column_0'" in convert.result["notes"][0]
+
+
+def test_a_date_that_may_start_with_its_year_is_not_guessed(convert):
+    with pytest.raises(ValueError, match="%y-%m-%d"):
+        convert("d,v\n24-01-15,1\n24-02-20,2\n")
+    assert convert("d,v\n70-01-02,1\n")["d"] == [DAY]
+
+
+def test_blank_rows_are_counted(convert):
+    assert convert("a,b\n1,1\n,\n3,3\n")["a"] == [1, 3]
+    assert convert.result["notes"] == ["rows in which every cell is blank were skipped: 1"]
 
 
 def test_a_million_rows_are_typed_by_their_last(convert):
@@ -154,7 +178,8 @@ def test_nothing_is_misread_silently(convert, small_blocks, tmp_path, text, caus
 
 
 def test_row_names_as_r_writes_them_and_quotes_as_text_in_tsv(convert):
-    assert convert("g1,g2\na,1,2\nb,3,4") == {"column_0": ["a", "b"], "g1": [1, 3], "g2": [2, 4]}
+    for text in ('"g1","g2"\n"a",1,2\n"b",3,4', "g1\tg2\na\t1\t2\nb\t3\t4"):
+        assert convert(text) == {"column_0": ["a", "b"], "g1": [1, 3], "g2": [2, 4]}
     texts = ["plain"] * 999 + ['"Hi" he said', '"open']
     assert (
         convert("n\ttext\n" + "".join(f"1\t{text}\n" for text in texts), "a.tsv")["text"] == texts
@@ -165,7 +190,7 @@ def test_awkward_names_lose_and_merge_nothing(convert):
     assert convert(",a/b,a_b,c,c,c_2,.\n1,2,3,4,5,6,7") == {
         "column_0": [1], "a_b_2": [2], "a_b": [3], "c": [4], "c_3": [5], "c_2": [6], "_": [7],
     }  # fmt: skip
-    assert len(convert.result["notes"]) == 3
+    assert len(convert.result["notes"]) == 4
     assert convert("place,2019,2020\nx,1,2") == {"place": ["x"], "2019": [1], "2020": [2]}
 
 

@@ -157,3 +157,23 @@ def test_columns_that_pandas_holds_as_one_block_are_copied(order, columns):
     dataset = DFDataset(frame, columns)
     values[:] = -1
     np.testing.assert_array_equal(dataset[:], expected, strict=True)
+
+
+def test_ids_are_left_out_of_the_matrix_whatever_the_columns_labels():
+    frame = pd.DataFrame({"k": [7, 7, 8], "v": [1.0, 2, 3]})
+    dataset = DFDataset(frame.groupby("k").agg({"v": ["min", "max"]}).reset_index(), ids="k")
+    assert (dataset.ids.tolist(), dataset[:].tolist()) == ([7, 8], [[1, 2], [3, 3]])
+
+
+def test_categories_need_no_hash():
+    frame = pd.DataFrame({"a": pd.Categorical([(1, 2), "a"]), "b": [5, 6]})
+    assert DFDataset(frame)[:].tolist() == [[0, 5], [1, 6]]
+
+
+@pytest.mark.parametrize("stride", [1, 3, 4, 7])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_no_window_carries_a_group_to_another_side(stride, shuffle):
+    windows = DFDataset(pd.DataFrame({"g": np.arange(200) // 10}), "g").windows(4, stride)
+    train, test = windows.split([0.5, 0.5], groups="g", shuffle=shuffle)
+    assert not set(train[:].ravel()) & set(test[:].ravel())
+    assert len(train) + len(test) > 0.7 * len(windows)

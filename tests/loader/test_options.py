@@ -218,11 +218,13 @@ def test_two_loops_over_persistent_workers_are_independent():
     ]
 
 
+def fails_on_one(batch):
+    return 1 // int(batch - 1)
+
+
 @pytest.mark.parametrize("num_workers", [0, 2])
 def test_a_failed_transform_costs_only_its_batch(num_workers):
-    loader = numbered(
-        3, transform=lambda batch: 1 // int(batch - 1), num_workers=num_workers, return_ids=True
-    )
+    loader = numbered(3, transform=fails_on_one, num_workers=num_workers, return_ids=True)
     batches = iter(loader)
     next(batches)
     with pytest.raises(ZeroDivisionError):
@@ -252,6 +254,7 @@ def awkward(batch):
     return {
         "views": (batch, batch[1:]),
         "large": large,
+        "array": np.frombuffer(b"read-only", "u1"),
         "grid": grid,
         "narrow": batch.bfloat16(),
         "empty": batch[:0].clone(),
@@ -265,9 +268,11 @@ def test_tensors_arrive_from_workers_as_the_transform_left_them():
         *[numbered(6, batch_size=3, transform=awkward, num_workers=n) for n in (0, 1)], strict=True
     )
     for expected, batch in pairs:
+        expected["array"] = expected["array"].copy()
         torch.testing.assert_close(batch, expected, rtol=0, atol=0)
         assert batch["grid"].stride() == expected["grid"].stride()
         assert batch["grid"].data_ptr() % 64 == 0
+        assert batch["array"].flags.writeable
         whole, tail = batch["views"]
         whole[1] = -1
         assert tail[0] == -1
@@ -280,3 +285,8 @@ def unpicklable(batch):
 def test_a_batch_that_cannot_leave_its_worker_is_an_error():
     with pytest.raises(Exception, match="local object"):
         next(iter(numbered(6, transform=unpicklable, num_workers=1)))
+
+
+def test_a_rank_with_no_draws_of_its_own_repeats_another_ranks():
+    loaders = [numbered(2, weights=[0, 1], rank=rank, world_size=3) for rank in range(3)]
+    assert [flat(loader) for loader in loaders] == [[1]] * 3

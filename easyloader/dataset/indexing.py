@@ -6,6 +6,9 @@ import numpy as np
 
 from easyloader.order.grid import Ints
 
+#: Python looks through this many integers in the time that NumPy takes to start.
+_FEW = 32
+
 
 def out_of_range(position: int, length: int) -> IndexError:
     return IndexError(f"index {position} is out of range for {length} rows")
@@ -26,7 +29,10 @@ def positions_of(index: Any, length: int) -> Ints:
         return positions.astype(np.int64)
     if positions.dtype.kind not in "iu":
         raise IndexError(f"rows are selected by integers, a slice or a mask, not by {index!r:.60}")
-    lowest, highest = int(positions.min()), int(positions.max())
+    if type(index) is list and positions.ndim == 1 and len(index) <= _FEW:
+        lowest, highest = int(min(index)), int(max(index))
+    else:
+        lowest, highest = int(positions.min()), int(positions.max())
     if lowest < -length or highest >= length:
         raise out_of_range(highest if highest >= length else lowest, length)
     positions = positions.astype(np.int64, copy=False)

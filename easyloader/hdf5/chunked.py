@@ -25,9 +25,8 @@ from easyloader.threads import Task, usable_cores
 _SCRATCH_BYTES = 64 << 20
 #: A smaller chunk decodes in less time than it takes to hand the GIL over.
 _THREADED_BYTES = 10 << 10
-_TASKS_PER_THREAD = 4
-#: Work can be given up only between tasks.
-_TASK_BYTES = 16 << 20
+#: Threads finish together, and work is given up, only to within a task.
+_TASK_BYTES = 2 << 20
 _HINTED_CHUNKS = 4
 _READ_BYTES, _SLACK_BYTES = 1 << 17, 1 << 12
 
@@ -108,8 +107,7 @@ class ChunkReader(Reader):
         ]
 
     def _shares(self, count: int) -> list[slice]:
-        step = -(-count // (self.threads * _TASKS_PER_THREAD))
-        step = max(1, min(step, _TASK_BYTES // self._index.raw_size))
+        step = max(1, min(-(-count // self.threads), _TASK_BYTES // self._index.raw_size))
         return [slice(start, start + step) for start in range(0, count, step)]
 
     def _hint(self, bands: Ints) -> None:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from numbers import Integral, Real
 
 import numpy as np
+from numpy.typing import NDArray
 
 from easyloader.order.grid import Ints, offsets_of, run_bounds
 from easyloader.order.orders import Grains, Listed, Order
@@ -97,7 +98,7 @@ def _deal_evenly(count: int, shares: list[Fraction], key: int | None, unit: str)
 
 def _deal_by_class(classes: Ints, shares: list[Fraction], key: int | None) -> Ints:
     """The part that each row goes to, so that every part has each class in proportion."""
-    parts = np.empty(len(classes), np.int64)
+    parts = np.empty(len(classes), np.min_scalar_type(len(shares)))
     queue = _by_class(_queue(len(classes), key), classes)
     for part, size in enumerate(_part_sizes(len(classes), shares, "rows").tolist()):
         taken = _fronts(queue, classes, size)
@@ -120,14 +121,14 @@ def _deal_by_group(
         queue = _interleave(queue, _commonest(classes, groups), sizes)
     middles = np.cumsum(sizes[queue]) - sizes[queue] / 2
     cuts = middles.searchsorted(np.cumsum([float(share) for share in shares]) * len(groups))
-    parts = np.empty(len(sizes), np.int64)
+    parts = np.empty(len(sizes), np.min_scalar_type(len(shares)))
     start = 0
     for part, cut in enumerate(cuts.tolist()):
         later_parts = len(shares) - part - 1
         stop = min(max(cut, start + 1), len(sizes) - later_parts)
         parts[queue[start:stop]] = part
         start = stop
-    return parts[groups]
+    return parts.take(groups)
 
 
 def _commonest(classes: Ints, groups: Ints) -> Ints:
@@ -148,7 +149,7 @@ def _interleave(queue: Ints, classes: Ints, sizes: Ints) -> Ints:
     return queue[np.argsort((rows[:-1] + sizes[queue] / 2 - before) / total, kind="stable")]
 
 
-def _across_cuts(parts: Ints, starts: Ints, stops: Ints) -> Ints:
+def _across_cuts(parts: Ints, starts: Ints, stops: Ints) -> NDArray[np.bool_]:
     """Marks the spans of source rows that reach into a span of another part that starts later."""
     by_start = np.argsort(starts, kind="stable")
     bounds = run_bounds(parts[by_start])
@@ -158,7 +159,9 @@ def _across_cuts(parts: Ints, starts: Ints, stops: Ints) -> Ints:
     return across
 
 
-def _across_groups(parts: Ints, source_groups: Ints, starts: Ints, stops: Ints) -> Ints:
+def _across_groups(
+    parts: Ints, source_groups: Ints, starts: Ints, stops: Ints
+) -> NDArray[np.bool_]:
     """Marks the spans of source rows that reach into a group that their part does not have."""
     part_of_group = np.full(source_groups.max() + 1, -1)
     part_of_group[source_groups[starts]] = parts
@@ -206,10 +209,12 @@ def split(
         if not overlaps:
             return [grains.take(np.flatnonzero(parts == part)) for part in range(len(shares))]
         parts = np.repeat(parts, grains.lengths())
-    kept = ~_across_cuts(parts, *spans) if spans and overlaps else True
-    if spans and source_groups is not None:
-        kept &= ~_across_groups(parts, source_groups, *spans)
-    picks = [np.flatnonzero((parts == part) & kept) for part in range(len(shares))]
+    if spans:
+        dropped = _across_cuts(parts, *spans) if overlaps else np.zeros(len(parts), bool)
+        if source_groups is not None:
+            dropped |= _across_groups(parts, source_groups, *spans)
+        parts[dropped] = len(shares)
+    picks = [np.flatnonzero(parts == part) for part in range(len(shares))]
     if not all(map(len, picks)):
         raise ValueError("a part is left with no windows once those across a cut are dropped")
     return [order.select(positions) for positions in picks]

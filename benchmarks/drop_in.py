@@ -186,10 +186,8 @@ if torch.cuda.is_available():
     @case
     def g2() -> Result:
         tensors = _tensors()
-        ours, theirs = (
-            easyloader.DataLoader(tensors, BATCH, True, device="cuda"),
-            DataLoader(tensors, BATCH, True, pin_memory=True),
-        )
+        ours = easyloader.DataLoader(tensors, BATCH, True, device="cuda")
+        theirs = DataLoader(tensors, BATCH, True, pin_memory=True)
         trials = {
             OURS: calls(lambda: _on_gpu(ours), ROWS),
             TORCH: calls(lambda: _on_gpu(theirs), ROWS),

@@ -185,10 +185,8 @@ def z5() -> Result:
 @case
 def c1() -> Result:
     x = data.images(100_000)
-    path, options = (
-        data.h5_file("images", x),
-        {"grain_size": "auto", "memory_budget": x.nbytes // 4},
-    )
+    path = data.h5_file("images", x)
+    options = {"grain_size": "auto", "memory_budget": x.nbytes // 4}
     starts = {
         OURS: lambda: easyloader.H5DataLoader(
             path, ["x", "y"], batch_size=128, shuffle=True, **options

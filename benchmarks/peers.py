@@ -36,9 +36,8 @@ def hand_loop(x: Any, y: Any, batch_size: int) -> Iterator[Any]:
 
 
 def _tensors(x: Any, y: Any) -> Any:
-    return [text.decode() for text in x] if x.dtype == object else torch.from_numpy(
-        x
-    ), torch.from_numpy(y)
+    inputs = [text.decode() for text in x] if x.dtype == object else torch.from_numpy(x)
+    return inputs, torch.from_numpy(y)
 
 
 class H5Items(Dataset[Any]):

@@ -194,10 +194,8 @@ def _in_place(windows: Column, axis: int) -> Column:
 
 def _bounds(length: int, size: int, overlap: int, given: Any) -> Ints:
     if given is None:
-        size, overlap = (
-            whole_number("window_size", size),
-            whole_number("overlap", overlap, minimum=0),
-        )
+        size = whole_number("window_size", size)
+        overlap = whole_number("overlap", overlap, minimum=0)
         if overlap >= size:
             raise ValueError(f"overlap must be below window_size {size}, not {overlap}")
         return np.arange(0, length - size + 1, size - overlap)[:, None] + np.array([0, size])

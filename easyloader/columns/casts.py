@@ -49,9 +49,8 @@ def _changed(values: Array, cast: Array, exact: bool) -> Any:
 
 def _well_within(values: Array, limit: Any) -> bool:
     """Quicker than a search for infinities among narrow floats. NaN fails it."""
-    return -float(limit) <= float(values.min(initial=0)) and float(values.max(initial=0)) <= float(
-        limit
-    )
+    lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
+    return -float(limit) <= lowest and highest <= float(limit)
 
 
 def _within(values: Array, integers: np.dtype[Any]) -> Any:

@@ -67,7 +67,7 @@ def gather(array: Array, rows: Ints) -> Array:
         worthwhile = size >= _PARALLEL_BYTES and row_bytes >= 16
     if worthwhile and (torch := _torch_with_threads()):
         openmp.started = True
-        _gather_on_every_core(torch, source, rows, target, is_word)
+        (_select_words if is_word else _select_rows)(torch, source, rows, target)
     elif is_run(rows):
         target[:] = source[rows[0] : rows[-1] + 1]
     else:
@@ -75,19 +75,17 @@ def gather(array: Array, rows: Ints) -> Array:
     return out
 
 
-def _gather_on_every_core(
-    torch: Any, source: Array, rows: Ints, target: Array, words: bool
-) -> None:
-    if words:
-        source, target = (array.view(f"i{array.shape[1]}") for array in (source, target))
+def _select_rows(torch: Any, source: Array, rows: Ints, target: Array) -> None:
     values, indices, out = (torch.from_numpy(_writable(one)) for one in (source, rows, target))
-    if words:  # torch shares single values among its threads only as the lines of a matrix.
-        lines = math.gcd(len(rows), 64)
-        torch.gather(
-            values.T.expand(lines, -1), 1, indices.reshape(lines, -1), out=out.view(lines, -1)
-        )
-    else:
-        torch.index_select(values, 0, indices, out=out)
+    torch.index_select(values, 0, indices, out=out)
+
+
+def _select_words(torch: Any, source: Array, rows: Ints, target: Array) -> None:
+    """torch shares single values among its threads only as the lines of a matrix."""
+    word, lines = f"i{source.shape[1]}", math.gcd(len(rows), 64)
+    values = torch.from_numpy(_writable(source).view(word)).T.expand(lines, -1)
+    indices = torch.from_numpy(_writable(rows)).reshape(lines, -1)
+    torch.gather(values, 1, indices, out=torch.from_numpy(target.view(word)).view(lines, -1))
 
 
 def gather_runs(array: Array, starts: Ints, size: int) -> Array:

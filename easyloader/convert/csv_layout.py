@@ -188,19 +188,14 @@ def find_layout(
         raise ValueError("it has no rows")
     # Whatever quotes some cells would have quoted a decimal comma too.
     bare_commas = delimiter == "," and not any('"' in line for line in lines)
+    titles: list[Row] = []
     if no_header:
-        titles, header, data = (
-            list[Row](),
-            Row(0, rows[0].first - 1, [""] * len(rows[0].cells)),
-            rows,
-        )
+        header = Row(0, rows[0].first - 1, [""] * len(rows[0].cells))
+    elif skip_rows is not None:
+        header = rows[0]
     else:
-        titles, header = (
-            ([], rows[0])
-            if skip_rows is not None
-            else _header_in(rows, _width(rows)[0], bare_commas)
-        )
-        data = rows[len(titles) + 1 :]
+        titles, header = _header_in(rows, _width(rows)[0], bare_commas)
+    data = rows if no_header else rows[len(titles) + 1 :]
     spaced = {cell[:1] for cell in header.cells[1:]} == {" "} or (
         quoted and _has_spaced_quotes(lines, delimiter)
     )

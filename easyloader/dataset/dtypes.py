@@ -66,9 +66,8 @@ def _cast(column: Column, dtype: np.dtype[Any] | torch.dtype) -> Column:
     if isinstance(dtype, torch.dtype):
         floats = _cast(column, np.dtype(np.float32))
         return convert_values(floats, partial(_narrow, dtype=dtype, name=column.name), dtype)
-    if isinstance(
-        column, Stacked
-    ):  # Each part goes straight to the type, not by way of the others'.
+    if isinstance(column, Stacked):
+        # Each part goes straight to the type, not by way of the others'.
         return Stacked(column.parts, dtype)
     return cast(column, dtype)
 

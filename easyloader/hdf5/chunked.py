@@ -68,28 +68,14 @@ class ChunkReader(Reader):
         return max(1, min(usable_cores(), _SCRATCH_BYTES // size)) if size >= _THREADED_BYTES else 1
 
     def tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> list[Task]:
-        spans_rows, band = self._chunks[1:] == self._sizes[1:], starts[0] // self.band_rows
-        if (
-            len(starts) == 1
-            and spans_rows
-            and stops[0] - starts[0] == self.band_rows
-            and self._index.addresses[band] != INDIRECT
-        ):
-            # A lone row's chunk decodes in about the time that the arithmetic below takes.
-            return [
-                partial(
-                    self._decode_in_place,
-                    np.array([[band, targets[0] * self.row_bytes]]),
-                    as_bytes(out),
-                )
-            ]
         bands = starts // self.band_rows
+        in_place = (stops - starts == self.band_rows) & (self._chunks[1:] == self._sizes[1:])
+        in_place &= self._index.addresses[bands] != INDIRECT
+        if len(bands) == 1 and in_place[0]:
+            # A lone row's chunk decodes in about the time that the arithmetic below takes.
+            place = np.array([[bands[0], targets[0] * self.row_bytes]])
+            return [partial(self._decode_in_place, place, as_bytes(out))]
         self._hint(bands)
-        in_place = np.zeros(len(bands), bool)
-        if spans_rows:
-            in_place = (stops - starts == self.band_rows) & (
-                self._index.addresses[bands] != INDIRECT
-            )
         places = np.column_stack([bands, targets * self.row_bytes])[in_place]
         tasks: list[Task] = [
             partial(self._decode_in_place, places[share], as_bytes(out))
@@ -139,15 +125,9 @@ class ChunkReader(Reader):
 
     def _decode(self, chunks: Ints, buffers: Iterable[Array]) -> Iterator[None]:
         """Decode each chunk into its buffer in turn. This loop sets the pace of tiny chunks."""
-        decoders, raw_size, handle = (
-            _Decoders(self._filters),
-            self._index.raw_size,
-            self._home.open(),
-        )
-        stored, masks = (
-            self._stored_bytes(handle.descriptor, chunks),
-            self._index.masks[chunks].tolist(),
-        )
+        decoders, raw_size = _Decoders(self._filters), self._index.raw_size
+        handle, masks = self._home.open(), self._index.masks[chunks].tolist()
+        stored = self._stored_bytes(handle.descriptor, chunks)
         for chunk, mask, buffer in zip(chunks.tolist(), masks, buffers, strict=False):
             try:
                 if len(decoders[mask](next(stored), out=buffer)) != raw_size:

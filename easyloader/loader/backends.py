@@ -80,10 +80,11 @@ class ArrayDataLoader(EasyDataLoader[Any]):
         arrays: Any = None,
         ids: Any = None,
         *,
+        shuffle: bool | None = False,
         dataset: ArrayDataset | None = None,
         **options: Any,
     ) -> None:
-        options["dataset"] = dataset
+        options |= {"dataset": dataset, "shuffle": shuffle}
         super().__init__(_dataset(ArrayDataset, options, arrays=arrays, ids=ids), **options)
 
 
@@ -102,10 +103,11 @@ class DFDataLoader(EasyDataLoader[Any]):
         columns: Any = None,
         ids: Any = None,
         *,
+        shuffle: bool | None = False,
         dataset: DFDataset | None = None,
         **options: Any,
     ) -> None:
-        options["dataset"] = dataset
+        options |= {"dataset": dataset, "shuffle": shuffle}
         super().__init__(_dataset(DFDataset, options, df=df, columns=columns, ids=ids), **options)
 
 
@@ -125,9 +127,10 @@ class H5DataLoader(EasyDataLoader[Any]):
         ids: Any = None,
         *,
         locking: bool | str | None = None,
+        shuffle: bool | None = False,
         dataset: H5Dataset | None = None,
         **options: Any,
     ) -> None:
-        options["dataset"] = dataset
+        options |= {"dataset": dataset, "shuffle": shuffle}
         source = {"data_path": data_path, "keys": keys, "ids": ids, "locking": locking}
         super().__init__(_dataset(H5Dataset, options, **source), **options)

@@ -187,11 +187,9 @@ class EasyDataLoader(DataLoader[Batch]):
     def _recipe(self) -> Recipe:
         shard = None
         if self.distributed:  # Looked up late: a loader may be built before its process group.
-            rank, size = (
-                world()
-                if self.rank is None or self.world_size is None
-                else (self.rank, self.world_size)
-            )
+            rank, size = self.rank, self.world_size
+            if rank is None or size is None:
+                rank, size = world()
             shard = Shard(rank, size, "repeat" if self.even_batches else "none")
         return Recipe(False, self.shuffle_seed, self.shuffle_window, self.weights, shard)
 

@@ -52,10 +52,8 @@ class Collation:
             return lambda blocks, size: map(
                 table.samples, zip(*map(slices, blocks, repeat(size)), strict=True)
             )
-        fields, cuts = (
-            table.fields,
-            field_cuts(table.fields, self.output == "numpy", self.pad_value),
-        )
+        fields = table.fields
+        cuts = field_cuts(fields, self.output == "numpy", self.pad_value)
         return lambda blocks, size: zip_tree(fields, map(call, cuts, blocks, repeat(size)), True)
 
     def ids_of(self, table: Table, rows: Ints) -> Any:

@@ -75,16 +75,13 @@ def _pad(block: Array, form: Form, value: Any) -> tuple[Block, Array]:
             padded[tuple(map(slice, item.shape))] = item
     else:
         lengths = np.fromiter(map(len, items), np.int64, len(items))
-        longest, inner = (
-            int(lengths.max(initial=0)),
-            tuple(size or 0 for size in form.item_shape[1:]),
-        )
+        longest = int(lengths.max(initial=0))
+        inner = tuple(size or 0 for size in form.item_shape[1:])
         values = np.full((len(items), longest, *inner), value, form.dtype)
         if items:
             values[np.arange(longest) < lengths[:, None]] = np.concatenate(items)
-    return values.reshape(*block.shape, *values.shape[1:]), lengths.reshape(
-        *block.shape, *lengths.shape[1:]
-    )
+    values = values.reshape(*block.shape, *values.shape[1:])
+    return values, lengths.reshape(*block.shape, *lengths.shape[1:])
 
 
 def _sparse(block: Array, form: Form, as_numpy: bool) -> Any:

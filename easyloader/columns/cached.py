@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -230,12 +230,17 @@ class Cached(Column):
         blocks = blocks[: arena.slots]
         return np.union1d(missing, blocks[~arena.loaded[blocks]])
 
+    def _by_reader(self, starts: Ints) -> Iterable[tuple[int, slice]]:
+        if len(self._readers) == 1:
+            return [(0, slice(None))]
+        return equal_runs(self.bands.segments_of(starts))
+
     def _load(self, arena: _Arena, blocks: Ints) -> None:
         starts, stops = self.grid.bounds(blocks)
         targets = arena.make_room(blocks, starts)
         try:
             tasks = []
-            for number, place in equal_runs(self.bands.segments_of(starts)):
+            for number, place in self._by_reader(starts):
                 first = self.bands.first_rows[number]
                 own_starts, own_stops = starts[place] - first, stops[place] - first
                 tasks += self._readers[number].tasks(

@@ -16,8 +16,8 @@ from easyloader.threads import openmp, unfinished
 ALIGNMENT = 64
 _SMALL_BYTES = 1 << 12
 _PARALLEL_BYTES = 1 << 17
-#: Rows of these sizes are single values, of which it takes this many to keep threads busy.
-_WORDS, _PARALLEL_WORDS = (1, 2, 4, 8), 1 << 16
+#: Rows of these sizes are single values. torch gathers many faster than NumPy, and more on threads.
+_WORDS, _MANY_WORDS, _PARALLEL_WORDS = (1, 2, 4, 8), 1 << 13, 1 << 16
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -62,7 +62,7 @@ def gather(array: Array, rows: Ints) -> Array:
     source, target = as_bytes(array).reshape(-1, row_bytes), as_bytes(out).reshape(-1, row_bytes)
     is_word = row_bytes in _WORDS and not source.ctypes.data % row_bytes
     if is_word:
-        worthwhile = len(rows) >= _PARALLEL_WORDS and not is_run(rows)
+        worthwhile = len(rows) >= _MANY_WORDS and not is_run(rows)
     else:
         worthwhile = size >= _PARALLEL_BYTES and row_bytes >= 16
     if worthwhile and (torch := _torch_with_threads()):
@@ -81,11 +81,15 @@ def _select_rows(torch: Any, source: Array, rows: Ints, target: Array) -> None:
 
 
 def _select_words(torch: Any, source: Array, rows: Ints, target: Array) -> None:
-    """torch shares single values among its threads only as the lines of a matrix."""
-    word, lines = f"i{source.shape[1]}", math.gcd(len(rows), 64)
-    values = torch.from_numpy(_writable(source).view(word)).T.expand(lines, -1)
-    indices = torch.from_numpy(_writable(rows)).reshape(lines, -1)
-    torch.gather(values, 1, indices, out=torch.from_numpy(target.view(word)).view(lines, -1))
+    word = f"i{source.shape[1]}"
+    values, out = (torch.from_numpy(_writable(one).view(word)[:, 0]) for one in (source, target))
+    indices = torch.from_numpy(_writable(rows))
+    if len(rows) < _PARALLEL_WORDS:
+        torch.index_select(values, 0, indices, out=out)
+    else:  # torch shares single values among its threads only as the lines of a matrix.
+        lines = math.gcd(len(rows), 64)
+        lined = indices.reshape(lines, -1)
+        torch.gather(values.expand(lines, -1), 1, lined, out=out.view(lines, -1))
 
 
 def gather_runs(array: Array, starts: Ints, size: int) -> Array:

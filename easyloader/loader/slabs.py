@@ -22,9 +22,7 @@ from easyloader.order.grid import Ints
 from easyloader.tree import leaves
 
 #: Batches are views of a piece this size: it stays in cache, and keeping a batch keeps little else.
-_PIECE_BYTES, _PIECE_BATCHES = 3 << 19, 512
-#: Or of a few large batches, which no cache would hold through a training step anyway.
-_FEW_BATCHES, _LARGEST_PIECE_BYTES = 8, 3 << 20
+_PIECE_BYTES, _PIECE_BATCHES = 3 << 20, 512
 #: With many fields, enough of each to spread the cost of a take.
 _PIECE_BYTES_A_FIELD = 1 << 16
 #: Enough chunks to keep every core decoding.
@@ -77,11 +75,7 @@ class Slabs:
         if isinstance(schedule, Planned):
             self._batch_size = schedule.batch_size
             batch_bytes = sum(column.row_bytes for column in self._columns) * schedule.batch_size
-            piece_bytes = max(
-                _PIECE_BYTES,
-                min(_FEW_BATCHES * batch_bytes, _LARGEST_PIECE_BYTES),
-                _PIECE_BYTES_A_FIELD * self._field_count,
-            )
+            piece_bytes = max(_PIECE_BYTES, _PIECE_BYTES_A_FIELD * self._field_count)
             self._piece = max(1, min(piece_bytes // batch_bytes, _PIECE_BATCHES))
 
     def _reads_ahead(self, at: int) -> bool:

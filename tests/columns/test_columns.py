@@ -99,7 +99,7 @@ def test_an_exact_cast_succeeds_just_when_python_finds_the_value_unchanged(sourc
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "c8", "S4", "2i2", "S3"])
-@pytest.mark.parametrize("count", [1 << 17, (1 << 17) + 1])
+@pytest.mark.parametrize("count", [10_000, 1 << 17, (1 << 17) + 1])
 @pytest.mark.parametrize("offset", [0, 1])
 def test_many_narrow_rows_keep_their_bytes(dtype, count, offset):
     rng, dtype = np.random.default_rng(0), np.dtype(dtype)

@@ -15,7 +15,7 @@ from easyloader.threads import openmp, unfinished
 #: torch allocates on these bounds, and its matrix products round differently off them.
 ALIGNMENT = 64
 _SMALL_BYTES = 1 << 12
-_PARALLEL_BYTES = 1 << 17
+_PARALLEL_BYTES = _TILE_BYTES = 1 << 17
 #: Rows of these sizes are single values. torch gathers many faster than NumPy, and more on threads.
 _WORDS, _MANY_WORDS, _PARALLEL_WORDS = (1, 2, 4, 8), 1 << 13, 1 << 16
 
@@ -100,7 +100,14 @@ def gather_runs(array: Array, starts: Ints, size: int) -> Array:
         return np.ascontiguousarray(array[starts[:, None] + np.arange(size)])
     count = max(len(array) - size + 1, 0)
     runs = np.ndarray(count, f"V{run_bytes}", as_bytes(array), 0, run_bytes // size)
-    return runs[starts].view(array.dtype).reshape(shape)
+    if array.dtype.kind not in "fc" or run_bytes * len(starts) < _TILE_BYTES:
+        return runs[starts].view(array.dtype).reshape(shape)
+    # Indexing cannot fill aligned memory, which floats need, so they go by way of the cache.
+    out, step = aligned_empty(shape, array.dtype), max(1, _TILE_BYTES // run_bytes)
+    target = as_bytes(out).view(runs.dtype)
+    for first in range(0, len(starts), step):
+        target[first : first + step] = runs[starts[first : first + step]]
+    return out
 
 
 def _torch_with_threads() -> Any:

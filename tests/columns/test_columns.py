@@ -113,3 +113,11 @@ def test_each_text_is_decoded_on_its_own(texts):
     column = decoded(ArrayColumn("x", np.array(texts, object)))
     expected = [text.decode("utf-8", "surrogateescape") for text in texts]
     assert column.between(0, len(texts)).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_many_windows_are_numpys(dtype):
+    rng = np.random.default_rng(0)
+    array, rows = rng.integers(0, 999, (500, 3)).astype(dtype), rng.integers(0, 451, 1001)
+    expected = array[rows[:, None] + np.arange(50)]
+    assert_same(Windows(ArrayColumn("x", array), 50).take(rows), expected)

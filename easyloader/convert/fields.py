@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +15,33 @@ from easyloader.columns.base import Array
 #: A column's name, then the keys of the objects that lead to the field.
 Path = tuple[str, ...]
 
+StoredType: TypeAlias = pa.DataType | np.dtype[Any]
+
 _TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
 
 
 def name_of(path: Path) -> str:
     return "/".join(path)
+
+
+def _packed(array: pa.Array) -> tuple[pa.Buffer, StoredType]:
+    if array.type != pa.int64() or not len(array) or array.null_count:
+        return pa.record_batch([array], ["values"]).serialize(), array.type
+    # Most integers are small, and writing takes longer than narrowing.
+    values = array.to_numpy()
+    reach = max(int(values.max()), -int(values.min()) - 1)
+    stored = np.min_scalar_type(-reach - 1)
+    return pa.py_buffer(values.astype(stored)), stored
+
+
+class Packed:
+    """A piece as it is spooled, and what its field must know of it."""
+
+    def __init__(self, piece: "Piece") -> None:
+        values = piece.values
+        self.messages = list(map(_packed, [*map(pa.array, piece.levels), values]))
+        self.depth, self.type = len(piece.levels), values.type
+        self.count = len(values) - values.null_count
 
 
 @dataclass
@@ -121,22 +143,13 @@ class Spool:
         #: The rows of each batch so far.
         self.batches: list[int] = []
 
-    def put(self, array: pa.Array) -> tuple[int, int, pa.DataType | np.dtype[Any]]:
-        """Where the array went, and the type that it was stored as."""
-        stored = array.type
-        if stored == pa.int64() and len(array) and not array.null_count:
-            # Most integers are small, and writing takes longer than narrowing.
-            values = array.to_numpy()
-            reach = max(int(values.max()), -int(values.min()) - 1)
-            stored = np.min_scalar_type(-reach - 1)
-            message = pa.py_buffer(values.astype(stored))
-        else:
-            message = pa.record_batch([array], ["values"]).serialize()
+    def put(self, message: pa.Buffer, stored: StoredType) -> tuple[int, int, StoredType]:
+        """Where the message went, as ``get`` takes it."""
         self._file.write(message)
         self._size += message.size
         return self._size - message.size, message.size, stored
 
-    def get(self, start: int, size: int, stored: pa.DataType | np.dtype[Any]) -> pa.Array:
+    def get(self, start: int, size: int, stored: StoredType) -> pa.Array:
         self._file.flush()
         message = pa.py_buffer(os.pread(self._file.fileno(), size, start))
         if isinstance(stored, np.dtype):
@@ -167,17 +180,17 @@ class Field:
         field = Field(self.path, self._spool)
         for batch, (_, piece) in enumerate(self.pieces()):
             untyped = pa.types.is_null(piece.values.type)
-            field.add(batch, piece if untyped else Piece(piece.levels, convert(piece.values)))
+            converted = piece if untyped else Piece(piece.levels, convert(piece.values))
+            field.add(batch, Packed(converted))
         return field
 
-    def add(self, batch: int, piece: Piece) -> None:
-        arrays = [*map(pa.array, piece.levels), piece.values]
-        self._places[batch] = [self._spool.put(array) for array in arrays]
-        self.depth = max(self.depth, len(piece.levels))
-        self.count += len(piece.values) - piece.values.null_count
-        if not pa.types.is_null(piece.values.type):
-            self.types.add(piece.values.type)
-            self.value_depths.add(len(piece.levels))
+    def add(self, batch: int, piece: Packed) -> None:
+        self._places[batch] = [self._spool.put(*message) for message in piece.messages]
+        self.depth = max(self.depth, piece.depth)
+        self.count += piece.count
+        if not pa.types.is_null(piece.type):
+            self.types.add(piece.type)
+            self.value_depths.add(piece.depth)
 
     def pieces(self) -> Iterator[tuple[int, Piece]]:
         """Each batch's first row and its piece."""

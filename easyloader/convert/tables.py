@@ -15,7 +15,16 @@ from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.base import Kind
 from easyloader.columns.composed import Stacked
 from easyloader.convert import cells, meaning
-from easyloader.convert.fields import Field, Path, Piece, Spool, flatten, name_of, text_buffers
+from easyloader.convert.fields import (
+    Field,
+    Packed,
+    Path,
+    Piece,
+    Spool,
+    flatten,
+    name_of,
+    text_buffers,
+)
 from easyloader.convert.outputs import Output, family
 from easyloader.convert.writer import Writer
 from easyloader.errors import listing
@@ -72,7 +81,7 @@ class _Pass:
     def run(self, writer: Writer) -> None:
         with closing(Ahead(usable_cores())) as ahead:
             for (batch, done, total), pieces in ahead.map(
-                self._typed, self._table.batches(), usable_cores()
+                self._packed, self._table.batches(), usable_cores()
             ):
                 for path, piece in pieces:
                     if path not in self.fields:
@@ -86,25 +95,27 @@ class _Pass:
                 self.spool.batches.append(len(batch[0][1]))
                 writer.progress("reading", done, total)
 
-    def _typed(self, job: tuple[Batch, int, int]) -> list[tuple[Path, Piece]]:
-        pieces = [
-            found for name, array in job[0] for found in flatten(array, (name,), self._table.whole)
+    def _packed(self, job: tuple[Batch, int, int]) -> list[tuple[Path, Packed]]:
+        """Each piece is packed as soon as it is typed, while it is in cache."""
+        return [
+            (path, Packed(Piece(piece.levels, self._typed(name_of(path), piece.values))))
+            for name, array in job[0]
+            for path, piece in flatten(array, (name,), self._table.whole)
         ]
-        for path, piece in pieces:
-            name, values = name_of(path), piece.values
-            if pa.types.is_decimal(values.type):
-                self._table.untyped.add(name)
-                piece.values = values = values.cast(pa.string())
-            if name in self._table.untyped and pa.types.is_string(values.type):
-                offsets, _ = text_buffers(values)
-                if offsets[0] == offsets[-1]:
-                    piece.values = pa.nulls(len(values))
-                elif name not in self._as_text:
-                    numbers = cells.plain_numbers(values, self._decimal)
-                    piece.values = values if numbers is None else numbers
-                    if numbers is None:
-                        self._as_text.add(name)
-        return pieces
+
+    def _typed(self, name: str, values: pa.Array) -> pa.Array:
+        if pa.types.is_decimal(values.type):
+            self._table.untyped.add(name)
+            values = values.cast(pa.string())
+        if name not in self._table.untyped or not pa.types.is_string(values.type):
+            return values
+        offsets, _ = text_buffers(values)
+        if offsets[0] == offsets[-1]:
+            return pa.nulls(len(values))
+        numbers = None if name in self._as_text else cells.plain_numbers(values, self._decimal)
+        if numbers is None:
+            self._as_text.add(name)
+        return values if numbers is None else numbers
 
     def conflicts(self) -> set[str]:
         """The fields that were one kind of value in some batches and another in others."""

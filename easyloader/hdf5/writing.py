@@ -13,7 +13,7 @@ def write_rows(dataset: h5py.Dataset, first: int, block: Array) -> None:
     """Fill consecutive rows from a block of the dataset's own type."""
     space = dataset.id.get_space()
     space.select_hyperslab((first,) + (0,) * (block.ndim - 1), block.shape)
-    memory_type = h5t.py_create(dataset.dtype)
+    memory_type = h5t.py_create(block.dtype if block.dtype.kind in "iuf" else dataset.dtype)
     dataset.id.write(
         h5s.create_simple(block.shape), space, np.ascontiguousarray(block), memory_type
     )

@@ -168,6 +168,25 @@ SCENARIOS = {
                 pass
         assert sorted(checked(loader)) == list(range(100_000))
     """,
+    "Ctrl-C just as a lock is taken": """
+        enter = threading.Condition.__enter__
+        def interrupted(condition):
+            global countdown
+            taken = enter(condition)
+            if threading.get_ident() == threading.main_thread().ident:
+                countdown -= 1
+                if not countdown:
+                    raise KeyboardInterrupt
+            return taken
+        threading.Condition.__enter__ = interrupted
+        for countdown in range(1, 12):
+            try:
+                checked(batch for batch, _ in zip(loader, range(20)))
+            except KeyboardInterrupt:
+                pass
+        threading.Condition.__enter__ = enter
+        assert sorted(checked(loader)) == list(range(100_000))
+    """,
     "a fork while it reads ahead": """
         big = easyloader.ArrayDataLoader(np.ones((99_999, 16)), batch_size=999, shuffle=True)
         list(big)

@@ -166,7 +166,9 @@ def test_ids_are_left_out_of_the_matrix_whatever_the_columns_labels():
 
 
 def test_categories_need_no_hash():
-    frame = pd.DataFrame({"a": pd.Categorical([(1, 2), "a"]), "b": [5, 6]})
+    frame = pd.DataFrame(
+        {"a": pd.Categorical.from_codes([0, 1], pd.Index(["\udc80", "a"], object)), "b": [5, 6]}
+    )
     assert DFDataset(frame)[:].tolist() == [[0, 5], [1, 6]]
 
 

@@ -268,11 +268,12 @@ def test_tensors_arrive_from_workers_as_the_transform_left_them():
         *[numbered(6, batch_size=3, transform=awkward, num_workers=n) for n in (0, 1)], strict=True
     )
     for expected, batch in pairs:
-        expected["array"] = expected["array"].copy()
+        array = batch.pop("array")
+        assert array.tobytes() == expected.pop("array").tobytes()
         torch.testing.assert_close(batch, expected, rtol=0, atol=0)
         assert batch["grid"].stride() == expected["grid"].stride()
         assert batch["grid"].data_ptr() % 64 == 0
-        assert batch["array"].flags.writeable
+        assert array.flags.writeable
         whole, tail = batch["views"]
         whole[1] = -1
         assert tail[0] == -1

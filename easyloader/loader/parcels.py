@@ -32,7 +32,7 @@ class Parcel:
 
     def __init__(self, batch: Any) -> None:
         self._message = BytesIO()
-        _Pickler(self._message).dump(batch)
+        _Pickler(self._message, 4).dump(batch)  # Protocol 5 would keep arrays read-only.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickle.loads, (self._message.getvalue(),)

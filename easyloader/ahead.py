@@ -109,7 +109,7 @@ class Ahead:
         if self._pid == os.getpid():
             self._jobs.put(None)
             threads, self._threads = self._threads, []
-            for thread in threads if patience else ():
+            for thread in threads:
                 if thread is not threading.current_thread():
                     thread.join(patience)
 

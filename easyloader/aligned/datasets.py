@@ -12,7 +12,7 @@ import numpy as np
 from easyloader.aligned.objects import Objects
 from easyloader.columns.arrays import ArrayColumn, Counting
 from easyloader.columns.axes import AlongAxis, Cells, Coordinate
-from easyloader.columns.base import Array, Column
+from easyloader.columns.base import Array, Column, whole
 from easyloader.columns.composed import Lookup
 from easyloader.columns.converted import Converted, each_item
 from easyloader.columns.spans import Spans, Windows
@@ -20,7 +20,6 @@ from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budge
 from easyloader.dataset.indexing import positions_of, subset_positions
 from easyloader.dataset.table import closed_on_failure
 from easyloader.errors import listing, whole_number
-from easyloader.hdf5.source import whole
 from easyloader.order.grid import Ints
 from easyloader.order.orders import Listed, Order
 from easyloader.signatures import forwards_to

@@ -12,13 +12,13 @@ from easyloader.aligned.layout import Header
 from easyloader.aligned.memory import read_all
 from easyloader.columns.arrays import ArrayColumn, Counting
 from easyloader.columns.axes import Cells
-from easyloader.columns.base import Array, Column, Form, Kind, objects
+from easyloader.columns.base import Array, Column, Form, Kind, objects, whole
 from easyloader.columns.composed import Lookup
 from easyloader.columns.converted import Converted, cast, decoded, presentable, ragged
 from easyloader.columns.objects import object_column
 from easyloader.columns.spans import SparseRows
 from easyloader.errors import DataFileError, listing
-from easyloader.hdf5.source import Source, whole
+from easyloader.hdf5.source import Source
 
 
 def _as_text(block: Array) -> Array:

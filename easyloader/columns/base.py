@@ -143,6 +143,10 @@ class Column(ABC):
             yield from part.walk()
 
 
+def whole(column: Column) -> Block:
+    return column.between(0, len(column))
+
+
 def objects(items: Any, shape: tuple[int, ...]) -> Array:
     """An object array of these items, which NumPy does not look into."""
     return np.fromiter(items, object, math.prod(shape)).reshape(shape)

@@ -38,14 +38,17 @@ def _has_spaced_quotes(lines: list[str], delimiter: str) -> bool:
     return ' "' in "".join(lines) and quoting_of(lambda: lines, delimiter).spaced
 
 
-def _sample(lines: list[str], delimiter: str, quoted: bool = True) -> list[Row]:
-    spaced = quoted and _has_spaced_quotes(lines, delimiter)
+def _sample(lines: list[str], delimiter: str, quoted: bool, spaced: bool) -> list[Row]:
     return list(islice(rows_of(lines, delimiter, quoted, spaced=spaced), _SAMPLED_ROWS))
 
 
 def _delimiter(lines: list[str], default: str) -> str:
     text = "".join(lines)
-    samples = {mark: _sample(lines, mark) for mark in _DELIMITERS if mark in text}
+    samples = {
+        mark: _sample(lines, mark, True, _has_spaced_quotes(lines, mark))
+        for mark in _DELIMITERS
+        if mark in text
+    }
     widths = {mark: _width(rows) for mark, rows in samples.items()}
 
     def merit(mark: str) -> tuple[int, bool, bool]:
@@ -183,7 +186,8 @@ def find_layout(
 ) -> Layout:
     lines = ["\n"] * len(lines[: skip_rows or 0]) + lines[skip_rows or 0 :]
     delimiter = delimiter or _delimiter(lines, default_delimiter)
-    rows = _sample(lines, delimiter, quoted)
+    spaced_quotes = quoted and _has_spaced_quotes(lines, delimiter)
+    rows = _sample(lines, delimiter, quoted, spaced_quotes)
     if not rows:
         raise ValueError("it has no rows")
     # Whatever quotes some cells would have quoted a decimal comma too.
@@ -196,7 +200,5 @@ def find_layout(
     else:
         titles, header = _header_in(rows, _width(rows)[0], bare_commas)
     data = rows if no_header else rows[len(titles) + 1 :]
-    spaced = {cell[:1] for cell in header.cells[1:]} == {" "} or (
-        quoted and _has_spaced_quotes(lines, delimiter)
-    )
+    spaced = spaced_quotes or {cell[:1] for cell in header.cells[1:]} == {" "}
     return Layout(delimiter, quoted, header.cells, header.last, titles, _decimal(data), spaced)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from easyloader.columns.arrays import ArrayColumn
-from easyloader.columns.base import Column
+from easyloader.columns.base import Column, whole
 from easyloader.columns.converted import presentable
 from easyloader.columns.objects import as_array, object_column
 from easyloader.columns.spans import scipy_column
@@ -50,7 +50,7 @@ def _from_list(name: str, items: Any) -> Tree:
         and field.form.dtype != object
         and len({np.shape(item) for item in items}) == 1
     ):
-        return ArrayColumn(name, np.stack(list(field.between(0, len(field)))))
+        return ArrayColumn(name, np.stack(list(whole(field))))
     return field
 
 

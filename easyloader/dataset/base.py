@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypedDict
 import numpy as np
 from torch.utils.data import Dataset
 
-from easyloader.columns.base import Array, Column
+from easyloader.columns.base import Array, Column, whole
 from easyloader.columns.budget import DEFAULT_BUDGET, Budget
 from easyloader.columns.composed import require_equal_lengths
 from easyloader.columns.objects import as_array
@@ -299,8 +299,7 @@ class EasyDataset(Dataset[Any]):
             seed = 0 if is_distributed() else draw_key()
         spans, source_groups = self._spans(order), None
         if spans and groups is not None and self._is_name(groups):
-            column = self._by_source_row(groups)
-            source_groups = codes_of(as_array(column.between(0, len(column))))
+            source_groups = codes_of(as_array(whole(self._by_source_row(groups))))
         parts = splits.split(
             Grains(order, self._table.grid),
             shares,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from easyloader.columns.arrays import ArrayColumn
-from easyloader.columns.base import Column
+from easyloader.columns.base import Column, whole
 from easyloader.columns.composed import Stacked
 from easyloader.columns.objects import as_array
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset
@@ -28,7 +28,7 @@ def _converted(column: Column) -> Column:
     if isinstance(column, Stacked):
         block = column.join([part.select(np.asarray) for part in column.parts])  # type: ignore[misc]
     else:
-        block = column.between(0, len(column))
+        block = whole(column)
     if isinstance(block, np.ndarray):
         return ArrayColumn(column.name, block, column.form)
     return TensorColumn(column.name, block)

@@ -47,7 +47,6 @@ class Mapped(Column):
         # Extents that lie apart may have other data between them.
         nbytes = length * self.row_bytes if len(addresses) == 1 else 0
         self._pages = WantedPages(addresses.item(0), addresses.item(0) + nbytes)
-        self._reads_pages = False
 
     @property
     def pace(self) -> Pace:
@@ -94,7 +93,6 @@ class Mapped(Column):
             return self._read(len(rows), self._locate(rows).tolist())
         if self.all_wanted and self._pages.pending:
             self._pages.read(self._file.open().descriptor, self._locate(rows))
-            self._reads_pages = self._pages.pending
         if len(self._addresses) > 1:
             return self._from_mapping(partial(self._scattered, rows=rows))
         return self._from_mapping(lambda memory: gather(self._as_array(memory), rows))
@@ -127,8 +125,8 @@ class Mapped(Column):
         return np.ndarray(shape, self.form.dtype, memory, self._addresses.item())
 
     def advise(self, starts: Ints, stops: Ints) -> None:
-        if self._reads_pages and self.all_wanted:  # A small page would bar the huge one around it.
-            return
+        if self.all_wanted and self._pages.is_under_way:
+            return  # A small page would bar the huge one around it.
         if len(self._addresses) > 1:  # Cut the runs where extents end.
             firsts = starts // self._extent_rows
             counts = (stops - 1) // self._extent_rows + 1 - firsts

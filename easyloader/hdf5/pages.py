@@ -47,6 +47,10 @@ class WantedPages:
         self._first, self._end = start // PAGE_BYTES, -(-stop // PAGE_BYTES)
         self._read: set[int] = set()
 
+    @property
+    def is_under_way(self) -> bool:
+        return self.pending and bool(self._read)
+
     def read(self, descriptor: int, addresses: Ints) -> None:
         """Wait for the pages that hold these bytes and, once that is most of them, for the rest."""
         pages = set(distinct(addresses // PAGE_BYTES).tolist())

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
-from easyloader.columns.base import Array, Column, Form
+from easyloader.columns.base import Column, Form, whole
 from easyloader.columns.budget import room_for_blocks
 from easyloader.columns.cached import Cached, Reader
 from easyloader.columns.composed import concatenated
@@ -44,10 +44,6 @@ def _refine(column: Column) -> Column:
 
 def as_users_see(column: Column) -> Tree:
     return presentable(column, _refine)
-
-
-def whole(column: Column) -> Array:
-    return column.between(0, len(column))
 
 
 def csr_shape(group: h5py.Group) -> tuple[int, int] | None:

@@ -76,11 +76,12 @@ class Grid:
         for length, whole, size in zip(
             self.lengths.tolist(), self.sizes.tolist(), sizes, strict=True
         ):
-            parts = (
-                [length] if whole % size == 0 else np.diff(np.r_[:length:whole, length]).tolist()
-            )
-            lengths += parts or [0]
-            cut_sizes += [size] * (len(parts) or 1)
+            if whole % size == 0 or length <= whole:
+                parts = [length]
+            else:
+                parts = np.diff(np.r_[:length:whole, length]).tolist()
+            lengths += parts
+            cut_sizes += [size] * len(parts)
         return Grid(lengths, cut_sizes)
 
     def __len__(self) -> int:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Array, Column, Form, Pace, Selector
-from easyloader.columns.gather import aligned_copy, gather
+from easyloader.columns.gather import gather
+from easyloader.columns.memory import aligned_copy
 from easyloader.errors import DataFileError
 from easyloader.order.grid import Ints
 

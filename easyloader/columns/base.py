@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from easyloader.columns.memory import aligned_empty
 from easyloader.order.grid import Ints
 
 Array: TypeAlias = NDArray[Any]
@@ -124,7 +125,7 @@ class Column(ABC):
 
     def empty(self, count: int) -> Block:
         """An unfilled block of this column's rows."""
-        return np.empty((count, *self.form.shape), self.form.block_dtype)
+        return aligned_empty((count, *self.form.shape), self.form.block_dtype)
 
     def select(self, selector: Selector) -> Array | None:
         """What a function copies out of the column as one array; None where it is no such array."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Array
+from easyloader.columns.memory import aligned_copy
 
 
 def checked_cast(values: Array, dtype: np.dtype[Any], name: str, *, exact: bool = False) -> Array:
@@ -13,10 +14,10 @@ def checked_cast(values: Array, dtype: np.dtype[Any], name: str, *, exact: bool 
     Rounding to a float is allowed unless ``exact``. Any other change is a ``ValueError``.
     """
     if _always_holds(values.dtype, dtype, exact):
-        return values.astype(dtype, copy=False)
+        return values if values.dtype == dtype else aligned_copy(values, dtype)
     real = values.real if dtype.kind != "c" else values
     with np.errstate(all="ignore"):
-        cast = real.astype(dtype)
+        cast = aligned_copy(real, dtype)
         changed = _changed(real, cast, exact)
     if values.dtype.kind == "c" and dtype.kind != "c":
         changed = changed | (values.imag != 0)

@@ -9,7 +9,6 @@ import numpy as np
 
 from easyloader.columns.base import Array, Block, Column, Form, Kind, Pace
 from easyloader.columns.casts import checked_cast
-from easyloader.columns.gather import aligned_empty
 from easyloader.order.grid import Grid, Ints, equal_runs, offsets_of
 from easyloader.order.orders import Order
 from easyloader.threads import run_all, usable_cores
@@ -97,7 +96,7 @@ class Stacked(Column):
 
     def join(self, blocks: Sequence[Array]) -> Array:
         """The matrix of these blocks, one from each part."""
-        out = aligned_empty((len(blocks[0]), *self.form.shape), self.form.dtype)
+        out = self.empty(len(blocks[0]))
         places = [
             start if block.ndim == 1 else slice(start, stop)
             for block, (start, stop) in zip(blocks, pairwise(self._bounds), strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from easyloader.columns.base import Array, Block, Column, Form, Kind, Selector, objects
 from easyloader.columns.casts import checked_cast, nanoseconds
+from easyloader.columns.memory import aligned_copy
 from easyloader.order.grid import Ints
 from easyloader.tree import Tree
 
@@ -126,7 +127,7 @@ class _Shared(Column):
 
 
 def _field(name: str, block: Array) -> Array:
-    return block[name].copy()
+    return aligned_copy(block[name])
 
 
 def _fields(column: Column) -> dict[str, Column]:
@@ -149,10 +150,6 @@ def _unchanged(column: Column) -> Column:
     return column
 
 
-def _in_type(dtype: np.dtype[Any], block: Array) -> Array:
-    return block.astype(dtype)
-
-
 def presentable(column: Column, refine: Callable[[Column], Column] = _unchanged) -> Tree:
     """A stored column as users get it: compounds as dicts, times as int64, in native byte order.
 
@@ -168,5 +165,5 @@ def presentable(column: Column, refine: Callable[[Column], Column] = _unchanged)
             column.form = replace(column.form, kind=Kind.NUMBERS)
     elif not dtype.isnative:
         native = dtype.newbyteorder("=")
-        column = convert_values(column, partial(_in_type, native), native)
+        column = convert_values(column, partial(aligned_copy, dtype=native), native)
     return column

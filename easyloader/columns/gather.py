@@ -9,34 +9,13 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Array
+from easyloader.columns.memory import SMALL_BYTES, aligned_empty, as_bytes
 from easyloader.order.grid import Ints
 from easyloader.threads import openmp, unfinished
 
-#: torch allocates on these bounds, and its matrix products round differently off them.
-ALIGNMENT = 64
-_SMALL_BYTES = 1 << 12
 _PARALLEL_BYTES = _TILE_BYTES = 1 << 17
 #: Rows of these sizes are single values. torch gathers many faster than NumPy, and more on threads.
 _WORDS, _MANY_WORDS, _PARALLEL_WORDS = (1, 2, 4, 8), 1 << 13, 1 << 16
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    size = math.prod(shape) * dtype.itemsize
-    if dtype.hasobject or size < _SMALL_BYTES:
-        return np.empty(shape, dtype)
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
-
-
-def aligned_copy(array: Array) -> Array:
-    copy = aligned_empty(array.shape, array.dtype)
-    copy[...] = array
-    return copy
-
-
-def as_bytes(array: Array) -> Array:
-    """A C-contiguous array as one flat run of bytes."""
-    return array.reshape(-1).view(np.uint8)
 
 
 def is_run(rows: Ints) -> bool:
@@ -54,7 +33,7 @@ def gather(array: Array, rows: Ints) -> Array:
         return np.ascontiguousarray(array[rows])
     row_bytes = array.itemsize * math.prod(array.shape[1:])
     size = row_bytes * len(rows)
-    if array.dtype.hasobject or (size < _SMALL_BYTES and flags.aligned):
+    if array.dtype.hasobject or (size < SMALL_BYTES and flags.aligned):
         return array.take(rows, axis=0)
     out = aligned_empty((len(rows), *array.shape[1:]), array.dtype)
     if not size:

@@ -11,7 +11,8 @@ import numpy as np
 from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.base import OBJECT_BYTES, Array, Block, Column, Form, Kind, objects
 from easyloader.columns.composed import in_range
-from easyloader.columns.gather import aligned_empty, gather_runs
+from easyloader.columns.gather import gather_runs
+from easyloader.columns.memory import aligned_empty
 from easyloader.order.grid import Ints, expand, offsets_of
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from easyloader.columns.base import Array
 from easyloader.columns.cached import Reader
-from easyloader.columns.gather import as_bytes
+from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError
 from easyloader.hdf5.codecs import ChunkError, Decoder, Filter, decoder
 from easyloader.hdf5.files import DataFile

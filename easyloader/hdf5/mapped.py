@@ -9,7 +9,8 @@ import numpy as np
 
 from easyloader.columns.base import Array, Column, Form, Pace, Selector
 from easyloader.columns.cached import Reader
-from easyloader.columns.gather import aligned_empty, as_bytes, gather, is_run
+from easyloader.columns.gather import gather, is_run
+from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError
 from easyloader.hdf5.files import DataFile, Handle
 from easyloader.hdf5.hints import will_need
@@ -66,7 +67,7 @@ class Mapped(Column):
     def _read(self, count: int, addresses: list[int]) -> Array:
         """``count`` rows in equal runs, one from each address."""
         handle = self._file.open()
-        out = aligned_empty((count, *self.form.shape), self.form.dtype)
+        out = self.empty(count)
         for run, address in zip(as_bytes(out).reshape(len(addresses), -1), addresses, strict=True):
             read_into(self._file, handle, run, address, self.name)
         self._file.check(handle)

@@ -14,7 +14,7 @@ from easyloader.columns.base import OBJECT_BYTES, Array, Column
 from easyloader.columns.cached import Cached, Reader, measured_row_bytes
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.converted import common_shape, ragged
-from easyloader.columns.gather import as_bytes
+from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError, listing
 from easyloader.hdf5.files import DataFile, Handle
 from easyloader.hdf5.index import INDIRECT

@@ -9,7 +9,7 @@ import torch
 
 from easyloader.columns.base import Array, Block, Column, Form, Kind
 from easyloader.columns.casts import checked_cast
-from easyloader.columns.gather import ALIGNMENT
+from easyloader.columns.memory import ALIGNMENT
 from easyloader.dataset.tensors import NUMPY_TYPES
 from easyloader.order.grid import offsets_of
 from easyloader.tree import Tree

@@ -10,7 +10,7 @@ import torch
 
 from easyloader.ahead import Ahead
 from easyloader.columns.base import Block, Column, Kind, Pace
-from easyloader.columns.gather import aligned_copy
+from easyloader.columns.memory import Spares, aligned_copy
 from easyloader.dataset.table import Table
 from easyloader.dataset.tensors import TensorColumn
 from easyloader.loader.collation import Collation
@@ -39,10 +39,6 @@ _DEFAULT_LEASE = 1 << 26
 Rows = Ints | range
 
 
-def _take(column: Column, rows: Rows) -> Block:
-    return column.between(rows.start, rows.stop) if isinstance(rows, range) else column.take(rows)
-
-
 def _copy(block: Block) -> Block:
     return block.clone() if isinstance(block, torch.Tensor) else aligned_copy(block)
 
@@ -63,7 +59,7 @@ class Slabs:
     ) -> None:
         self._table, self._schedule, self._collation = table, schedule, collation
         self._delivery, self._threads, self._timeout = delivery, threads, timeout
-        self._lookahead = lookahead
+        self._lookahead, self._spares = lookahead, Spares()
         self._columns = [*leaves(table.fields), *[table.ids] * collation.return_ids]
         self._field_count = len(self._columns) - collation.return_ids
         self._paces = [column.pace for column in self._columns]
@@ -123,7 +119,10 @@ class Slabs:
             yield self._cut(rows, read, delivered=self._delivery is None or all(sent))
             return
         for start in range(0, len(rows), step):
-            piece = {at: _copy(block[start : start + step]) for at, block in read.items()}
+            piece = {
+                at: self._spares.serve(_copy, block[start : start + step])
+                for at, block in read.items()
+            }
             yield self._cut(rows[start : start + step], piece, delivered=False)
 
     def _start(self, stack: ExitStack, threads: int) -> Ahead:
@@ -179,8 +178,13 @@ class Slabs:
             first += count
             count = min(count * _GROWTH, largest) if self._ahead else largest
 
+    def _take(self, at: int, rows: Rows) -> Block:
+        if isinstance(rows, range):
+            return self._spares.serve(self._columns[at].between, rows.start, rows.stop)
+        return self._spares.serve(self._columns[at].take, rows)
+
     def _read(self, rows: Rows) -> tuple[dict[int, Block], Any]:
-        blocks = {at: _take(self._columns[at], rows) for at in filter(self._is_slow, self._ahead)}
+        blocks = {at: self._take(at, rows) for at in filter(self._is_slow, self._ahead)}
         if self._delivery is None:
             return blocks, None
         numeric = [at for at in blocks if self._is_numeric_field(at)]
@@ -199,7 +203,7 @@ class Slabs:
         """The batches of a slab that is no larger than a piece."""
         size = self._batch_size or max(len(rows), 1)
         blocks = [
-            read[at] if at in read else _take(one, rows) for at, one in enumerate(self._columns)
+            read[at] if at in read else self._take(at, rows) for at in range(len(self._columns))
         ]
         batches = self._cutter(blocks[: self._field_count], size)
         if self._delivery is not None and not delivered:

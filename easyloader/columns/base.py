@@ -120,6 +120,10 @@ class Column(ABC):
         """Consecutive rows, which some columns give without a list of them."""
         return self.take(np.arange(start, stop))
 
+    def take_into(self, out: Block, positions: Ints, rows: Ints) -> None:
+        """Put one or more rows at these positions of a block, which some columns do in one copy."""
+        out[positions] = self.take(rows)
+
     def row(self, row: int) -> Any:
         return self.take(np.array([row]))[0]
 

@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Array
-from easyloader.columns.memory import aligned_copy
+from easyloader.columns.kernels import (
+    PARALLEL_BYTES,
+    loaded_torch,
+    tensors,
+    torch_can_view,
+    torch_with_free_cores,
+)
+from easyloader.columns.memory import aligned_empty
 
 
 def checked_cast(values: Array, dtype: np.dtype[Any], name: str, *, exact: bool = False) -> Array:
@@ -13,18 +20,33 @@ def checked_cast(values: Array, dtype: np.dtype[Any], name: str, *, exact: bool 
 
     Rounding to a float is allowed unless ``exact``. Any other change is a ``ValueError``.
     """
+    if values.dtype == dtype:
+        return values
     if _always_holds(values.dtype, dtype, exact):
-        return values if values.dtype == dtype else aligned_copy(values, dtype)
+        return _unchecked_cast(values, dtype)
     real = values.real if dtype.kind != "c" else values
     with np.errstate(all="ignore"):
-        cast = aligned_copy(real, dtype)
-        changed = _changed(real, cast, exact)
+        cast = _unchecked_cast(real, dtype)
+        changed = np.False_ if _plainly_kept(real, cast, exact) else _changed(real, cast, exact)
     if values.dtype.kind == "c" and dtype.kind != "c":
         changed = changed | (values.imag != 0)
     if changed.any():
         value = values[changed].flat[0].item()
         raise ValueError(f"{name} holds {value!r}, which {dtype} cannot hold")
     return cast
+
+
+def _unchecked_cast(values: Array, dtype: np.dtype[Any]) -> Array:
+    out = aligned_empty(values.shape, dtype)
+    widths = {one.itemsize for one in (values, out) if one.dtype.kind == "f"}
+    # torch rounds twice between float64 and float16. NumPy is ten times slower with float16.
+    if out.nbytes >= PARALLEL_BYTES and widths != {2, 8} and all(map(torch_can_view, (values, out))):
+        if torch := loaded_torch() if 2 in widths else torch_with_free_cores():
+            source, target = tensors(torch, values, out)
+            target.copy_(source)
+            return out
+    out[...] = values
+    return out
 
 
 def _always_holds(source: np.dtype[Any], target: np.dtype[Any], exact: bool) -> bool:
@@ -34,24 +56,40 @@ def _always_holds(source: np.dtype[Any], target: np.dtype[Any], exact: bool) -> 
     return bool(np.can_cast(source, target))
 
 
+def _plainly_kept(values: Array, cast: Array, exact: bool) -> bool:
+    """A test that nearly all sound values pass, in a fraction of the time that ``_changed`` takes."""
+    if values.dtype.kind == "c":
+        return False
+    if cast.dtype.kind == "f" and not exact:
+        limit = float(np.finfo(cast.dtype).max)
+        return lies_between(values, -limit, limit)
+    if cast.dtype.kind not in "iu":
+        return False
+    limits = np.iinfo(cast.dtype)
+    within = lies_between(values, limits.min, limits.max)
+    return within and (values.dtype.kind != "f" or np.array_equal(cast, values))
+
+
 def _changed(values: Array, cast: Array, exact: bool) -> Any:
     if cast.dtype.kind in "iu":
         return ~_within(values, cast.dtype) | (cast.astype(values.dtype) != values)
     if cast.dtype.kind == "b":
         return cast != values
     if not exact:
-        if values.dtype.kind != "c" and _well_within(values, np.finfo(cast.dtype).max):
-            return np.False_
         return np.isinf(cast) & ~np.isinf(values)
     if values.dtype.kind in "iu":
         return ~_within(cast.real, values.dtype) | (cast.real.astype(values.dtype) != values)
     return (cast != values) & ~np.isnan(values)
 
 
-def _well_within(values: Array, limit: Any) -> bool:
-    """Quicker than a search for infinities among narrow floats. NaN fails it."""
-    lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
-    return -float(limit) <= lowest and highest <= float(limit)
+def lies_between(values: Array, low: float, high: float) -> bool:
+    """NaN does not. Python compares its own numbers exactly, whatever their types."""
+    worthwhile = values.nbytes >= 8 * PARALLEL_BYTES and values.dtype.kind != "u"
+    if worthwhile and torch_can_view(values) and (torch := torch_with_free_cores()):
+        lowest, highest = torch.aminmax(*tensors(torch, values))
+    else:
+        lowest, highest = values.min(initial=0), values.max(initial=0)
+    return bool(low <= lowest.item() and highest.item() <= high)
 
 
 def _within(values: Array, integers: np.dtype[Any]) -> Any:

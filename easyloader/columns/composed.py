@@ -1,5 +1,6 @@
 """Columns made of others: end to end, side by side, or looked up."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
@@ -47,7 +48,25 @@ class Concatenated(Column):
             return part.take(rows - first)
         out = self.empty(len(rows))
         for part, positions, first in shares:
-            out[positions] = part.take(rows[positions] - first)
+            if self._uniform:
+                part.take_into(out, positions, rows[positions] - first)
+            else:
+                out[positions] = part.take(rows[positions] - first)
+        return out
+
+    def between(self, start: int, stop: int) -> Block:
+        firsts = self._grid.first_rows
+        numbers = range(bisect_right(firsts, start) - 1, bisect_left(firsts, stop))
+        if start >= stop or not self._uniform:
+            return super().between(start, stop)
+        if len(numbers) == 1:
+            first = int(firsts[numbers[0]])
+            return self.parts[numbers[0]].between(start - first, stop - first)
+        out = self.empty(stop - start)
+        for number in numbers:
+            first = int(firsts[number])
+            low, high = max(start, first), min(stop, int(firsts[number + 1]))
+            out[low - start : high - start] = self.parts[number].between(low - first, high - first)
         return out
 
     def empty(self, count: int) -> Block:

@@ -1,19 +1,23 @@
 """Copying rows out of an array: the inner loop of every epoch."""
 
 import math
-import sys
-import threading
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from easyloader.columns.base import Array
+from easyloader.columns.kernels import (
+    PARALLEL_BYTES,
+    tensors,
+    torch_can_view,
+    torch_with_free_cores,
+)
 from easyloader.columns.memory import SMALL_BYTES, aligned_empty, as_bytes
 from easyloader.order.grid import Ints
-from easyloader.threads import openmp, unfinished
 
-_PARALLEL_BYTES = _TILE_BYTES = 1 << 17
+_TILE_BYTES = 1 << 17
+#: torch spends less on setting up the copy of a strided row this wide than on the copy.
+_WIDE_BYTES = 1 << 10
 #: Rows of these sizes are single values. torch gathers many faster than NumPy, and more on threads.
 _WORDS, _MANY_WORDS, _PARALLEL_WORDS = (1, 2, 4, 8), 1 << 13, 1 << 16
 
@@ -30,7 +34,7 @@ def gather(array: Array, rows: Ints) -> Array:
     """``array[rows]`` in C order, for rows that are in range, without copying the rest."""
     flags = array.flags
     if not flags.c_contiguous:  # ``take`` would first copy the whole array.
-        return np.ascontiguousarray(array[rows])
+        return _gather_strided(array, rows)
     row_bytes = array.itemsize * math.prod(array.shape[1:])
     size = row_bytes * len(rows)
     if array.dtype.hasobject or (size < SMALL_BYTES and flags.aligned):
@@ -43,9 +47,8 @@ def gather(array: Array, rows: Ints) -> Array:
     if is_word:
         worthwhile = len(rows) >= _MANY_WORDS and not is_run(rows)
     else:
-        worthwhile = size >= _PARALLEL_BYTES and row_bytes >= 16
-    if worthwhile and (torch := _torch_with_threads()):
-        openmp.started = True
+        worthwhile = size >= PARALLEL_BYTES and row_bytes >= 16
+    if worthwhile and (torch := torch_with_free_cores()):
         (_select_words if is_word else _select_rows)(torch, source, rows, target)
     elif is_run(rows):
         target[:] = source[rows[0] : rows[-1] + 1]
@@ -54,15 +57,29 @@ def gather(array: Array, rows: Ints) -> Array:
     return out
 
 
+def _gather_strided(array: Array, rows: Ints) -> Array:
+    first = array[:1]
+    worthwhile = array.ndim > 1 and first.nbytes * len(rows) >= PARALLEL_BYTES
+    if not (worthwhile and torch_can_view(array) and (torch := torch_with_free_cores())):
+        return np.ascontiguousarray(array[rows])
+    out = aligned_empty((len(rows), *array.shape[1:]), array.dtype)
+    source, target = (one.view(f"i{array.itemsize}") for one in (array, out))
+    if first.flags.c_contiguous or first.nbytes >= _WIDE_BYTES:
+        _select_rows(torch, source, rows, target)
+    else:
+        values, indices, filled = tensors(torch, source, rows, target)
+        torch.ops.aten.index.Tensor_out(values, [indices], out=filled)
+    return out
+
+
 def _select_rows(torch: Any, source: Array, rows: Ints, target: Array) -> None:
-    values, indices, out = (torch.from_numpy(_writable(one)) for one in (source, rows, target))
+    values, indices, out = tensors(torch, source, rows, target)
     torch.index_select(values, 0, indices, out=out)
 
 
 def _select_words(torch: Any, source: Array, rows: Ints, target: Array) -> None:
     word = f"i{source.shape[1]}"
-    values, out = (torch.from_numpy(_writable(one).view(word)[:, 0]) for one in (source, target))
-    indices = torch.from_numpy(_writable(rows))
+    values, indices, out = tensors(torch, source.view(word)[:, 0], rows, target.view(word)[:, 0])
     if len(rows) < _PARALLEL_WORDS:
         torch.index_select(values, 0, indices, out=out)
     else:  # torch shares single values among its threads only as the lines of a matrix.
@@ -87,20 +104,3 @@ def gather_runs(array: Array, starts: Ints, size: int) -> Array:
     for first in range(0, len(starts), step):
         target[first : first + step] = runs[starts[first : first + step]]
     return out
-
-
-def _torch_with_threads() -> Any:
-    """torch, if it is loaded and the cores are free: it gathers on all of them."""
-    torch = sys.modules.get("torch")
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if torch is None or openmp.forked or unfinished or not on_main_thread:
-        return None
-    return torch if torch.get_num_threads() > 1 else None
-
-
-def _writable(array: Array) -> Array:
-    """The same memory without the read-only flag, at which torch warns even when it only reads."""
-    if array.flags.writeable:
-        return array
-    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

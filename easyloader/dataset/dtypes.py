@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from easyloader.columns.base import Array, Column, Kind
-from easyloader.columns.casts import checked_cast
+from easyloader.columns.casts import checked_cast, lies_between
 from easyloader.columns.composed import Stacked
 from easyloader.columns.converted import cast, convert_values
+from easyloader.columns.memory import aligned_empty
 from easyloader.dataset.tensors import NUMPY_TYPES, TensorColumn, tensor_column
 from easyloader.errors import listing
 from easyloader.tree import Tree, map_tree
@@ -64,8 +65,9 @@ def _cast(column: Column, dtype: np.dtype[Any] | torch.dtype) -> Column:
     if isinstance(column, TensorColumn):
         return _cast_tensor(column, dtype)
     if isinstance(dtype, torch.dtype):
-        floats = _cast(column, np.dtype(np.float32))
-        return convert_values(floats, partial(_narrow, dtype=dtype, name=column.name), dtype)
+        if not np.can_cast(column.form.dtype, np.float32):
+            column = _cast(column, np.dtype(np.float32))
+        return convert_values(column, partial(_narrow, dtype=dtype, name=column.name), dtype)
     if isinstance(column, Stacked):
         # Each part goes straight to the type, not by way of the others'.
         return Stacked(column.parts, dtype)
@@ -73,12 +75,14 @@ def _cast(column: Column, dtype: np.dtype[Any] | torch.dtype) -> Column:
 
 
 def _narrow(values: Array, dtype: torch.dtype, name: str) -> torch.Tensor:
-    """Floats as a float type that only torch has."""
-    narrow = torch.from_numpy(values).to(dtype)
-    overflowed = (np.abs(values) > torch.finfo(dtype).max) & np.isfinite(values)
-    if overflowed.any():
-        raise ValueError(f"{name} holds {values[overflowed][0]}, which {dtype} cannot hold")
-    return narrow
+    """Numbers that float32 holds, as a float type that only torch has."""
+    limit = torch.finfo(dtype).max
+    if not lies_between(values, -limit, limit):
+        floats = values.astype(np.float32, copy=False)
+        if (overflowed := (np.abs(floats) > limit) & np.isfinite(floats)).any():
+            raise ValueError(f"{name} holds {values[overflowed][0]}, which {dtype} cannot hold")
+    out = aligned_empty(values.shape, np.dtype(f"i{dtype.itemsize}"))
+    return torch.from_numpy(out).view(dtype).copy_(torch.from_numpy(values))
 
 
 def _cast_tensor(column: TensorColumn, dtype: np.dtype[Any] | torch.dtype) -> Column:

@@ -16,12 +16,14 @@ from easyloader.hdf5.files import DataFile, Handle
 from easyloader.hdf5.hints import will_need
 from easyloader.hdf5.pages import WantedPages
 from easyloader.order.grid import Ints, expand
-from easyloader.threads import Task
+from easyloader.threads import Task, run_all, unfinished, usable_cores
 
 #: From this size a system call a row is as fast as a mapping, and no truncation can crash it.
 _READ_BYTES = 1 << 16
 #: So are this few rows, if the mapping would have to be made for them.
 _FEW_ROWS = 16
+#: Copying this much takes longer than starting a thread.
+_SHARE_BYTES = 1 << 22
 _HELD_BAND_BYTES = 1 << 20
 
 
@@ -66,12 +68,27 @@ class Mapped(Column):
 
     def _read(self, count: int, addresses: list[int]) -> Array:
         """``count`` rows in equal runs, one from each address."""
-        handle = self._file.open()
         out = self.empty(count)
-        for run, address in zip(as_bytes(out).reshape(len(addresses), -1), addresses, strict=True):
-            read_into(self._file, handle, run, address, self.name)
-        self._file.check(handle)
+        self._fill(as_bytes(out).reshape(len(addresses), -1), addresses)
         return out
+
+    def _fill(self, runs: Array | list[Array], addresses: list[int]) -> None:
+        """Read byte arrays of one length, on every core if they are long and the cores are free."""
+        handle, size = self._file.open(), len(runs[0])
+        threads = min(usable_cores(), size * len(runs) // _SHARE_BYTES) if size >= _READ_BYTES else 1
+        read = partial(read_into, self._file, handle, what=self.name)
+        if threads < 2 or unfinished:
+            for run, address in zip(runs, addresses, strict=True):
+                read(run, address)
+        else:
+            step = -(-size // -(-threads // len(runs)))
+            tasks = [
+                partial(read, run[at : at + step], address + at)
+                for run, address in zip(runs, addresses, strict=True)
+                for at in range(0, size, step)
+            ]
+            run_all(tasks, threads)
+        self._file.check(handle)
 
     def _is_one_read(self, start: Any, stop: Any) -> bool:
         return bool(start < stop and start // self._extent_rows == (stop - 1) // self._extent_rows)
@@ -97,6 +114,11 @@ class Mapped(Column):
         if len(self._addresses) > 1:
             return self._from_mapping(partial(self._scattered, rows=rows))
         return self._from_mapping(lambda memory: gather(self._as_array(memory), rows))
+
+    def take_into(self, out: Array, positions: Ints, rows: Ints) -> None:
+        if self.row_bytes < _READ_BYTES:
+            return super().take_into(out, positions, rows)
+        self._fill([as_bytes(out[at]) for at in positions.tolist()], self._locate(rows).tolist())
 
     def _scattered(self, memory: Array, rows: Ints) -> Array:
         at_every_byte = np.ndarray(

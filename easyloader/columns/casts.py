@@ -38,15 +38,21 @@ def checked_cast(values: Array, dtype: np.dtype[Any], name: str, *, exact: bool 
 
 def _unchecked_cast(values: Array, dtype: np.dtype[Any]) -> Array:
     out = aligned_empty(values.shape, dtype)
-    widths = {one.itemsize for one in (values, out) if one.dtype.kind == "f"}
-    # torch rounds twice between float64 and float16. NumPy is ten times slower with float16.
-    if out.nbytes >= PARALLEL_BYTES and widths != {2, 8} and all(map(torch_can_view, (values, out))):
-        if torch := loaded_torch() if 2 in widths else torch_with_free_cores():
-            source, target = tensors(torch, values, out)
-            target.copy_(source)
-            return out
-    out[...] = values
+    if out.nbytes >= PARALLEL_BYTES and (torch := _torch_for(values, out)):
+        source, target = tensors(torch, values, out)
+        target.copy_(source)
+    else:
+        out[...] = values
     return out
+
+
+def _torch_for(*arrays: Array) -> Any:
+    """torch, if it would cast one array to the other just as NumPy does, and sooner."""
+    widths = {array.itemsize for array in arrays if array.dtype.kind == "f"}
+    if widths == {2, 8} or not all(map(torch_can_view, arrays)):  # It would round twice.
+        return None
+    # With float16, NumPy is ten times slower even on one core.
+    return loaded_torch() if 2 in widths else torch_with_free_cores()
 
 
 def _always_holds(source: np.dtype[Any], target: np.dtype[Any], exact: bool) -> bool:
@@ -57,7 +63,7 @@ def _always_holds(source: np.dtype[Any], target: np.dtype[Any], exact: bool) -> 
 
 
 def _plainly_kept(values: Array, cast: Array, exact: bool) -> bool:
-    """A test that nearly all sound values pass, in a fraction of the time that ``_changed`` takes."""
+    """A test that nearly all sound values pass, and much quicker than ``_changed``."""
     if values.dtype.kind == "c":
         return False
     if cast.dtype.kind == "f" and not exact:

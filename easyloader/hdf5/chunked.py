@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import h5py
@@ -19,7 +19,7 @@ from easyloader.hdf5.files import DataFile
 from easyloader.hdf5.hints import will_need
 from easyloader.hdf5.index import INDIRECT, ChunkIndex
 from easyloader.hdf5.sliced import Stored, describe
-from easyloader.order.grid import Ints, equal_runs
+from easyloader.order.grid import Ints, equal_runs, expand
 from easyloader.threads import Task, usable_cores
 
 _SCRATCH_BYTES = 64 << 20
@@ -28,10 +28,13 @@ _THREADED_BYTES = 10 << 10
 #: Threads finish together, and work is given up, only to within a task.
 _TASK_BYTES = 2 << 20
 _HINTED_CHUNKS = 4
+_NARROW_BYTES, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS, _NEIGHBOURS_BYTES = 16, 6, 16, 4 << 20
 _READ_BYTES, _SLACK_BYTES = 1 << 17, 1 << 12
 
 #: Part of a band to copy: its first row there, the row after its last, and its target.
 Piece = tuple[int, int, int]
+#: A first chunk, a count of neighbours along the last axis, and what to copy from them.
+Job = tuple[int, int, list[Piece]]
 
 
 class _Decoders(dict[int, Decoder]):
@@ -84,16 +87,32 @@ class ChunkReader(Reader):
         bands, offsets = bands[~in_place], bands * self.band_rows
         pieces = np.column_stack([starts - offsets, stops - offsets, targets])[~in_place].tolist()
         jobs = [
-            (band * self.band_chunks + chunk, pieces[place])
+            (band * self.band_chunks + first, count, pieces[place])
             for band, place in equal_runs(bands)
-            for chunk in range(self.band_chunks)
+            for first, count in self._neighbours
         ]
-        return tasks + [
-            partial(self._scatter, jobs[share], out) for share in self._shares(len(jobs))
-        ]
+        shares = self._shares(len(jobs), self._neighbours[0][1])
+        return tasks + [partial(self._scatter, jobs[share], out) for share in shares]
 
-    def _shares(self, count: int) -> list[slice]:
-        step = max(1, min(-(-count // self.threads), _TASK_BYTES // self._index.raw_size))
+    @cached_property
+    def _neighbours(self) -> list[tuple[int, int]]:
+        """A band's chunks as runs, each a first and a count, that are copied out together.
+
+        A narrow tile alone would fill only a few bytes of each line of the processor's cache.
+        """
+        whole, rest = divmod(self._sizes[-1], self._chunks[-1])
+        most = min(whole, _MOST_NEIGHBOURS, _NEIGHBOURS_BYTES // self._index.raw_size)
+        is_narrow = len(self._sizes) > 1 and self._chunks[-1] * self._item_bytes <= _NARROW_BYTES
+        if not is_narrow or most < _FEWEST_NEIGHBOURS:
+            return [(chunk, 1) for chunk in range(self.band_chunks)]
+        line = [(at, min(most, whole - at)) for at in range(0, whole, most)]
+        line += [(whole, 1)] * bool(rest)
+        lines = range(0, self.band_chunks, self._index.grid[-1])
+        return [(start + at, count) for start in lines for at, count in line]
+
+    def _shares(self, count: int, chunks_each: int = 1) -> list[slice]:
+        most = _TASK_BYTES // (chunks_each * self._index.raw_size)
+        step = max(1, min(-(-count // self.threads), most))
         return [slice(start, start + step) for start in range(0, count, step)]
 
     def _hint(self, bands: Ints) -> None:
@@ -148,41 +167,43 @@ class ChunkReader(Reader):
         for _ in self._decode(places[:, 0], (out[at : at + size] for at in places[:, 1].tolist())):
             pass
 
-    def _scatter(self, jobs: list[tuple[int, list[Piece]]], out: Array) -> None:
+    def _scatter(self, jobs: list[Job], out: Array) -> None:
         """Copy pieces of chunks to their places among the rows."""
         target = as_bytes(out).reshape(len(out), *self._sizes[1:], self._item_bytes)
-        buffer = np.empty(self._index.raw_size, np.uint8)
-        whole = buffer.reshape(*self._chunks, self._item_bytes)
-        chunks = np.array([chunk for chunk, _ in jobs])
+        firsts, counts = np.array([job[:2] for job in jobs]).T
+        buffers = np.empty((counts.max(), self._index.raw_size), np.uint8)
+        tiles = buffers.reshape(-1, *self._chunks, self._item_bytes)
+        chunks, slots = expand(firsts, counts), expand(np.zeros_like(counts), counts)
         direct = self._index.addresses[chunks] != INDIRECT
-        starts = np.column_stack(np.unravel_index(chunks, self._index.grid)) * self._chunks
-        stops = np.minimum(starts + self._chunks, self._sizes)
-        decoding = self._decode(chunks[direct], itertools.repeat(buffer))
-        for (_, pieces), is_direct, corner, end, extent in zip(
-            jobs,
-            direct.tolist(),
-            starts.tolist(),
-            stops.tolist(),
-            (stops - starts).tolist(),
-            strict=True,
+        decoding = self._decode(chunks[direct], map(buffers.__getitem__, slots[direct].tolist()))
+        are_direct = iter(direct.tolist())
+        corners = np.column_stack(np.unravel_index(firsts, self._index.grid)) * self._chunks
+        extents = np.minimum(self._chunks, self._sizes - corners)
+        for (_, count, pieces), corner, extent in zip(
+            jobs, corners.tolist(), extents.tolist(), strict=True
         ):
-            region = list(map(slice, corner, end))
-            if is_direct:
-                next(decoding)
-                decoded = whole[tuple(map(slice, extent))]
-            else:
-                values = np.ascontiguousarray(self._stored.read(*region))
-                decoded = as_bytes(values).reshape(*extent, self._item_bytes)
-            source, destination = _widest(decoded, target[(slice(None), *region[1:])])
+            decoded = tiles[(slice(count), *map(slice, extent))]
+            region = [slice(at, at + size) for at, size in zip(corner, extent, strict=True)]
+            for tile in decoded:
+                if next(are_direct):
+                    next(decoding)
+                else:
+                    values = np.ascontiguousarray(self._stored.read(*region))
+                    tile[...] = as_bytes(values).reshape(tile.shape)
+                region[-1] = slice(region[-1].stop, region[-1].stop + extent[-1])
+            region[-1] = slice(corner[-1], region[-1].start)
+            source, destination = _side_by_side(decoded, target[(slice(None), *region[1:])])
             for start, stop, first in pieces:
                 destination[first : first + stop - start] = source[start:stop]
         next(decoding, None)  # Its last step checks that the file has not changed.
 
 
-def _widest(*arrays: Array) -> list[Array]:
-    """Byte arrays with their last two axes as one item, since NumPy copies short runs slowly."""
-    if arrays[0].ndim == 2:
-        return list(arrays)
-    width = math.prod(arrays[0].shape[-2:])
+def _side_by_side(tiles: Array, region: Array) -> tuple[Array, Array]:
+    """Views of one shape, with a tile's last axis as one item: NumPy copies short runs slowly."""
+    if region.ndim == 2:
+        return tiles[0], region
+    width = math.prod(tiles.shape[-2:])
     item = f"u{width}" if width in (1, 2, 4, 8) else f"V{width}"
-    return [array.reshape(*array.shape[:-2], width).view(item)[..., 0] for array in arrays]
+    source = tiles.reshape(*tiles.shape[:-2], width).view(item)[..., 0]
+    destination = region.reshape(*region.shape[:-2], -1).view(item)
+    return source.transpose(*range(1, source.ndim), 0), destination

@@ -75,7 +75,9 @@ class Mapped(Column):
     def _fill(self, runs: Array | list[Array], addresses: list[int]) -> None:
         """Read byte arrays of one length, on every core if they are long and the cores are free."""
         handle, size = self._file.open(), len(runs[0])
-        threads = min(usable_cores(), size * len(runs) // _SHARE_BYTES) if size >= _READ_BYTES else 1
+        threads = (
+            min(usable_cores(), size * len(runs) // _SHARE_BYTES) if size >= _READ_BYTES else 1
+        )
         read = partial(read_into, self._file, handle, what=self.name)
         if threads < 2 or unfinished:
             for run, address in zip(runs, addresses, strict=True):
@@ -117,8 +119,10 @@ class Mapped(Column):
 
     def take_into(self, out: Array, positions: Ints, rows: Ints) -> None:
         if self.row_bytes < _READ_BYTES:
-            return super().take_into(out, positions, rows)
-        self._fill([as_bytes(out[at]) for at in positions.tolist()], self._locate(rows).tolist())
+            super().take_into(out, positions, rows)
+        else:
+            places = [as_bytes(out[at : at + 1]) for at in positions.tolist()]
+            self._fill(places, self._locate(rows).tolist())
 
     def _scattered(self, memory: Array, rows: Ints) -> Array:
         at_every_byte = np.ndarray(

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from easyloader.ahead import Ahead
-from easyloader.columns.base import Block, Column, Kind, Pace
+from easyloader.columns.base import Block, Kind, Pace
 from easyloader.columns.memory import Spares, aligned_copy
 from easyloader.dataset.table import Table
 from easyloader.dataset.tensors import TensorColumn

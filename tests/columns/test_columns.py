@@ -69,7 +69,7 @@ def test_take_is_numpys(stored, compose):
             for rows, block in zip(takes, pool.map(one.take, takes), strict=True):
                 assert_same(block, expected[rows])
                 block[...] = 0
-        for start, stop in (0, len(expected)), (1, 2), (2, 2):
+        for start, stop in (0, len(expected)), (1, 2), (2, 2), (len(expected) // 2, len(expected)):
             assert_same(block := one.between(start, stop), expected[start:stop])
             block[...] = 0
         assert_same(one.row(1), expected[1])
@@ -96,6 +96,50 @@ def test_an_exact_cast_succeeds_just_when_python_finds_the_value_unchanged(sourc
         else:
             with pytest.raises(ValueError, match="cannot hold"):
                 checked_cast(values, np.dtype(target), "x", exact=True)
+
+
+@pytest.mark.parametrize("target", ["?", "i1", "u2", "i4", "i8", "u8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("source", ["?", "u1", "i2", "u4", "i8", "Q", "f2", "f4", "f8", ">f4"])
+def test_a_large_cast_is_numpys_or_is_refused_as_a_small_one_is(source, target):
+    def outcome(values):
+        try:
+            return checked_cast(values, np.dtype(target), "x")[-len(edge) :].tobytes()
+        except ValueError as error:
+            return str(error)
+
+    halfway = 1 + 2**-11 + 2**-30  # Rounding to float32 first would then round it down.
+    for value in [*EDGES, halfway, 65504, 65519, 65520, 1e39, 1e-7, -0.0, np.inf, np.nan]:
+        with np.errstate(all="ignore"):
+            edge = np.array([value if -(2**63) <= value < 2**64 else float(value)]).astype(source)
+            expected = edge.astype(target).tobytes()
+        many = np.zeros(1 << 18, source)
+        many[-1:] = edge
+        assert outcome(many) == outcome(edge)
+        assert isinstance(outcome(edge), str) or outcome(edge) == expected
+
+
+VIEWS = {
+    "less a column": lambda x: x.reshape(-1, 40)[:, :-1],
+    "every other column": lambda x: x.reshape(-1, 40)[:, ::2],
+    "every other row": lambda x: x[::2],
+    "backwards": lambda x: x[::-1, :, ::-1],
+    "transposed": lambda x: x.transpose(0, 2, 1),
+    "fortran": lambda x: np.asfortranarray(x.reshape(-1, 40)),
+    "broadcast": lambda x: np.broadcast_to(x[:, :1], x.shape),
+    "overlapping": lambda x: sliding_window_view(x.ravel(), 50),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("dtype", ["?", "u2", "f2", "f4", ">f4", "u8", "c8", "S3"])
+def test_many_strided_rows_keep_their_bytes(view, dtype):
+    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
+    array = view(np.frombuffer(rng.bytes(60 * 30 * 40 * dtype.itemsize), dtype).reshape(60, 30, 40))
+    rows = rng.integers(0, len(array), 300_000 // array[0].nbytes)
+    block = ArrayColumn("x", array).take(rows)
+    assert block.flags.c_contiguous
+    assert (block.dtype, block.shape) == (dtype, array[rows].shape)
+    assert block.tobytes() == array[rows].tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "c8", "S4", "2i2", "S3"])

@@ -212,3 +212,18 @@ def test_ids_come_back_as_they_were_given(ids):
     assert only_batch(np.arange(2), ids=ids, return_ids=True)[1] == ids
     with pytest.raises(ValueError, match="ids has 2 values for 3 rows"):
         ArrayDataset(np.arange(3), ids)
+
+
+@pytest.mark.parametrize("source", ["?", "u1", "i2", "u2", "i8", "f2", "f4"])
+def test_large_casts_to_bfloat16_are_torchs(source):
+    values = (np.random.default_rng(0).random((600, 1000)) * 250).astype(source)
+    batch = next(iter(ArrayDataLoader(values, batch_size=600, dtype=torch.bfloat16)))
+    assert torch.equal(batch, torch.from_numpy(values.astype("f4")).bfloat16())
+
+
+@pytest.mark.parametrize(("source", "stray"), [("i2", -32768), ("f4", 449)])
+def test_one_value_of_many_that_overflows_a_narrow_float_is_refused(source, stray):
+    values = np.zeros(1 << 20, source)
+    values[12345] = stray
+    with pytest.raises(ValueError, match=f"holds {stray}"):
+        ArrayDataset(values, dtype=torch.float8_e4m3fn)[:]

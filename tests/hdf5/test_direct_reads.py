@@ -96,6 +96,30 @@ def test_each_codec_is_decoded_directly_even_where_it_was_skipped(path, codec, c
     check(path, way="chunked", memory_budget=300_000)
 
 
+@pytest.mark.parametrize(
+    ("shape", "chunks"),
+    [((50, 41), (16, 2)), ((50, 3, 20), (16, 2, 3)), ((9, 2, 5, 35), (4, 1, 2, 1))],
+)
+@pytest.mark.parametrize("dtype", ["u1", ">f4", "S3"])
+@pytest.mark.parametrize("codec", CODECS[:2], ids=["plain", "gzip"])
+def test_narrow_tiles_with_edges_and_unwritten_neighbours(path, shape, chunks, dtype, codec):
+    values = np.random.default_rng(0).integers(1, 200, shape).astype(dtype)
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("x", shape, dtype, chunks=chunks, **codec)
+        dataset[..., :3], dataset[..., 10:] = values[..., :3], values[..., 10:]
+    check(path, way="chunked")
+    check(path, way="chunked", memory_budget=500)
+
+
+@pytest.mark.parametrize("shape", [(9_000_001,), (3, 3_000_001), (130, 70_001)])
+def test_long_reads_that_threads_share(tmp_path, shape):
+    values = np.random.default_rng(0).integers(0, 256, shape, "u1")
+    paths = [write_h5(tmp_path / f"{number}.h5", x=values + number) for number in range(2)]
+    check(paths[0], way="mapped")
+    rows = np.random.default_rng(0).permutation(2 * len(values))[:300]
+    assert_same(H5Dataset(paths, "x")[rows], np.concatenate([values, values + 1])[rows])
+
+
 @pytest.mark.parametrize("codec", [hdf5plugin.Bitshuffle(), hdf5plugin.BZip2(), {"scaleoffset": 0}])
 def test_other_filters_go_through_h5py(path, codec):
     check(

@@ -137,6 +137,9 @@ class Stacked(Column):
     def take(self, rows: Ints) -> Array:
         return self.join([part.take(rows) for part in self.parts])
 
+    def between(self, start: int, stop: int) -> Array:
+        return self.join([part.between(start, stop) for part in self.parts])
+
     def advise(self, starts: Ints, stops: Ints) -> None:
         for part in self.parts:
             part.advise(starts, stops)

@@ -89,11 +89,15 @@ def _copies(dtype: np.dtype[Any], block: Array) -> Array:
     return objects([item.astype(dtype, "C") for item in block.ravel().tolist()], block.shape)
 
 
+class Copied(Converted):
+    """Copies of the arrays that its one part holds, for which whoever only reads has no need."""
+
+
 def ragged(column: Column, dtype: np.dtype[Any], item_shape: tuple[int | None, ...]) -> Column:
     """A column of arrays that others hold, as ragged rows that the caller owns."""
     dtype = dtype.newbyteorder("=")
     form = Form(Kind.RAGGED, dtype, column.form.shape, item_shape)
-    return Converted(column, partial(_copies, dtype), form)
+    return Copied(column, partial(_copies, dtype), form)
 
 
 def common_shape(shapes: set[tuple[int, ...]], name: str) -> tuple[int | None, ...]:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from easyloader.columns.base import Array
 from easyloader.columns.kernels import (
@@ -59,16 +60,33 @@ def gather(array: Array, rows: Ints) -> Array:
 
 def _gather_strided(array: Array, rows: Ints) -> Array:
     first = array[:1]
-    worthwhile = array.ndim > 1 and first.nbytes * len(rows) >= PARALLEL_BYTES
-    if not (worthwhile and torch_can_view(array) and (torch := torch_with_free_cores())):
-        return np.ascontiguousarray(array[rows])
-    out = aligned_empty((len(rows), *array.shape[1:]), array.dtype)
-    source, target = (one.view(f"i{array.itemsize}") for one in (array, out))
-    if first.flags.c_contiguous or first.nbytes >= _WIDE_BYTES:
-        _select_rows(torch, source, rows, target)
-    else:
-        values, indices, filled = tensors(torch, source, rows, target)
-        torch.ops.aten.index.Tensor_out(values, [indices], out=filled)
+    is_large = array.ndim > 1 and first.nbytes * len(rows) >= PARALLEL_BYTES
+    if is_large and torch_can_view(array) and (torch := torch_with_free_cores()):
+        out = aligned_empty((len(rows), *array.shape[1:]), array.dtype)
+        source, target = (one.view(f"i{array.itemsize}") for one in (array, out))
+        if first.flags.c_contiguous or first.nbytes >= _WIDE_BYTES:
+            _select_rows(torch, source, rows, target)
+        else:
+            values, indices, filled = tensors(torch, source, rows, target)
+            torch.ops.aten.index.Tensor_out(values, [indices], out=filled)
+        return out
+    is_dense = array.ndim > 1 and first.flags.c_contiguous and 0 < first.nbytes < 2**31
+    if is_dense and not array.dtype.hasobject:
+        return _gather_dense_rows(array, rows)
+    return np.ascontiguousarray(array[rows])
+
+
+def _gather_dense_rows(array: Array, rows: Ints) -> Array:
+    """Each row as one item, which NumPy copies several times faster."""
+    shape, size = (len(rows), *array.shape[1:]), array[0].nbytes
+    items = array.reshape(len(array), -1).view(f"V{size}")[:, 0]
+    if array.dtype.kind not in "fc" or size * len(rows) < _TILE_BYTES:
+        return np.ndarray(shape, array.dtype, items[rows])
+    # Indexing cannot fill aligned memory, which floats need, so they go by way of the cache.
+    out, step = aligned_empty(shape, array.dtype), max(1, _TILE_BYTES // size)
+    target = as_bytes(out).view(items.dtype)
+    for first in range(0, len(rows), step):
+        target[first : first + step] = items[rows[first : first + step]]
     return out
 
 
@@ -90,17 +108,5 @@ def _select_words(torch: Any, source: Array, rows: Ints, target: Array) -> None:
 
 def gather_runs(array: Array, starts: Ints, size: int) -> Array:
     """``size`` consecutive rows from each start."""
-    shape = (len(starts), size, *array.shape[1:])
-    run_bytes = array.itemsize * math.prod(shape[1:])
-    if not array.flags.c_contiguous or array.dtype.hasobject or not 0 < run_bytes < 2**31:
-        return np.ascontiguousarray(array[starts[:, None] + np.arange(size)])
-    count = max(len(array) - size + 1, 0)
-    runs = np.ndarray(count, f"V{run_bytes}", as_bytes(array), 0, run_bytes // size)
-    if array.dtype.kind not in "fc" or run_bytes * len(starts) < _TILE_BYTES:
-        return runs[starts].view(array.dtype).reshape(shape)
-    # Indexing cannot fill aligned memory, which floats need, so they go by way of the cache.
-    out, step = aligned_empty(shape, array.dtype), max(1, _TILE_BYTES // run_bytes)
-    target = as_bytes(out).view(runs.dtype)
-    for first in range(0, len(starts), step):
-        target[first : first + step] = runs[starts[first : first + step]]
-    return out
+    shape = (max(len(array) - size + 1, 0), size, *array.shape[1:])
+    return gather(as_strided(array, shape, (array.strides[0], *array.strides)), starts)

@@ -1,6 +1,5 @@
 """Columns whose rows are runs of another's: windows and compressed sparse rows."""
 
-import math
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -12,8 +11,12 @@ from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.base import OBJECT_BYTES, Array, Block, Column, Form, Kind, objects
 from easyloader.columns.composed import in_range
 from easyloader.columns.gather import gather_runs
-from easyloader.columns.memory import aligned_empty
+from easyloader.columns.memory import as_bytes
 from easyloader.order.grid import Ints, expand, offsets_of
+
+#: From this length a slice for each run costs less than a list of its rows.
+_LONG_RUN = 200
+_CACHE_BYTES = 1 << 19
 
 
 class Windows(Column):
@@ -40,6 +43,18 @@ class Windows(Column):
         self.parts[0].advise(starts, np.minimum(stops + self._size - 1, len(self)))
 
 
+def _runs(column: Column, starts: Ints, lengths: Ints) -> Array:
+    """The runs of a column, end to end."""
+    if len(starts) and lengths.sum() >= _LONG_RUN * len(starts):
+        places = list(map(slice, starts.tolist(), (starts + lengths).tolist()))
+        block = column.select(
+            lambda array: np.concatenate([array[at] for at in places], dtype=array.dtype)
+        )
+        if block is not None:
+            return block
+    return column.take(expand(starts, lengths))  # type: ignore[no-any-return]
+
+
 def _pieces(block: Array, lengths: Ints) -> list[Array]:
     return [block[start:stop].copy() for start, stop in pairwise(offsets_of(lengths).tolist())]
 
@@ -55,7 +70,7 @@ class Spans(Column):
 
     def take(self, rows: Ints) -> Array:
         lengths = self._lengths[rows]
-        block = self.parts[0].take(expand(self._starts[rows], lengths))
+        block = _runs(self.parts[0], self._starts[rows], lengths)
         return objects(_pieces(block, lengths), (len(rows),))
 
 
@@ -87,16 +102,18 @@ class SparseRows(Column):
     def take(self, rows: Ints) -> Array:
         starts = self._indptr[rows]
         lengths = self._indptr[1:][rows] - starts
-        cells = expand(starts, lengths)
-        values, indices = (part.take(cells) for part in self.parts)
+        values, indices = (_runs(part, starts, lengths) for part in self.parts)
         places = in_range(indices, self._width, self.parts[1].name)
         if self.form.kind is Kind.SPARSE:
             pairs = zip(_pieces(indices, lengths), _pieces(values, lengths), strict=True)
             return objects(pairs, (len(rows),))
         places += np.repeat(np.arange(len(rows)) * self._width, lengths)
-        out = aligned_empty((len(rows), self._width), self.form.dtype)
-        out.fill(0)
-        np.add.at(out.reshape(math.prod(out.shape)), places, values)  # Repeated cells add up.
+        out, bounds = self.empty(len(rows)), offsets_of(lengths)
+        step = max(1, _CACHE_BYTES // max(out[:1].nbytes, 1))
+        for first in range(0, len(rows), step):  # Cells are placed while their zeros are in cache.
+            as_bytes(out[first : first + step]).fill(0)
+            cells = slice(bounds[first], bounds[min(first + step, len(rows))])
+            np.add.at(out.reshape(-1), places[cells], values[cells])  # Repeated cells add up.
         return out
 
     def advise(self, starts: Ints, stops: Ints) -> None:

@@ -1,6 +1,8 @@
 """A dataset over a DataFrame."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -78,15 +80,23 @@ class DFDataset(EasyDataset):
                 else index
             )
         id_values = self._named(ids) if ids_named else id_column(ids, len(df), self._named)
-        casts = options.get("dtype") is not None
         if columns is None:
             id_place = self._place(ids) if ids_named and ids in df.columns else None
             places = [place for place in range(df.shape[1]) if place != id_place]
-            fields = self._matrix(places, casts)
         else:
-            fields = self._parse(columns, casts)
-        fields = map_tree(_converted, with_dtypes(fields, options.pop("dtype", None)))
-        super().__init__(Contents(fields, id_values), **options)
+            places = self._parse(columns)
+        super().__init__(
+            Contents(self._fields_at(places, options.pop("dtype", None)), id_values), **options
+        )
+
+    def _fields_at(self, places: Tree, dtype: Any) -> Tree:
+        def build(in_blocks: bool) -> Tree:
+            fields = map_tree(partial(self._field_at, in_blocks=in_blocks), places)
+            return map_tree(_converted, with_dtypes(fields, dtype))
+
+        with suppress(ValueError):
+            return build(in_blocks=True)
+        return build(in_blocks=False)  # Slower, but its error names the column at fault.
 
     def _is_name(self, given: Any) -> bool:
         if isinstance(given, tuple):
@@ -112,27 +122,29 @@ class DFDataset(EasyDataset):
 
         return series_column(f"column {self._frame.columns[place]!r}", self._frame.iloc[:, place])
 
-    def _matrix(self, places: list[int], casts: bool) -> Column:
-        """Column by column where a value may not fit, so that the error can name its column."""
+    def _field_at(self, places: int | list[int], in_blocks: bool) -> Column:
         from easyloader.dataset.series import block_view
 
-        if casts or (view := block_view(self._frame, places)) is None:
+        if isinstance(places, int):
+            return self._column_at(places)
+        if not in_blocks or (view := block_view(self._frame, places)) is None:
             return Stacked([self._column_at(place) for place in places])
         return Stacked([ArrayColumn(f"column {self._frame.columns[places[0]]!r}", view)])
 
-    def _parse(self, spec: Any, casts: bool) -> Tree:
+    def _parse(self, spec: Any) -> Tree:
+        """Where each field lies in the frame: at one place or, for a matrix, at a list of them."""
         if isinstance(spec, Mapping):
             if not spec:
                 raise ValueError("an empty dict names no columns")
-            return {key: self._parse(inner, casts) for key, inner in spec.items()}
+            return {key: self._parse(inner) for key, inner in spec.items()}
         if self._is_name(spec):
-            return self._column_at(self._place(spec))
+            return self._place(spec)
         if isinstance(spec, set | frozenset):
             raise TypeError("columns must be in an order, and a set has none; give a list")
         items = list(spec)
         if all(map(self._is_name, items)):
-            return self._matrix(list(map(self._place, items)), casts)
-        return tuple(self._parse(item, casts) for item in items)
+            return list(map(self._place, items))
+        return tuple(self._parse(item) for item in items)
 
     def _named(self, name: Any) -> Column:
         frame = self._frame

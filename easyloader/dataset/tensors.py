@@ -31,10 +31,13 @@ class TensorColumn(Column):
 
     def take(self, rows: Ints) -> torch.Tensor:
         indices = torch.from_numpy(np.require(rows, requirements=["C", "W"])).to(self.tensor.device)
-        if self.tensor.is_contiguous() and self.tensor.dtype.is_signed:
-            return self.tensor.index_select(0, indices)
-        # index_select would copy a strided tensor whole, and lacks most unsigned types.
-        return self.tensor[indices].contiguous()
+        tensor = self.tensor
+        if not tensor.is_contiguous():  # index_select may copy it whole.
+            return tensor[indices].contiguous()
+        if tensor.dtype.is_signed:
+            return tensor.index_select(0, indices)
+        signed = getattr(torch, f"int{8 * tensor.itemsize}")  # It lacks most unsigned types.
+        return tensor.view(signed).index_select(0, indices).view(tensor.dtype)
 
     def empty(self, count: int) -> torch.Tensor:
         return self.tensor.new_empty((count, *self.form.shape))

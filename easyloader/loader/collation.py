@@ -10,11 +10,12 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import default_collate, default_convert
 
-from easyloader.columns.base import Block
+from easyloader.columns.base import Block, Column
+from easyloader.columns.converted import Copied
 from easyloader.dataset.table import Samples, Table
 from easyloader.loader.cutting import cut_ids, field_cuts, slices
 from easyloader.order.grid import Ints
-from easyloader.tree import zip_tree
+from easyloader.tree import leaves, zip_tree
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,16 @@ class Collation:
             )
         if table.fields is not None:
             self.cutter(table)
+
+    def sources(self, table: Table) -> list[Column]:
+        """Where to take each field's blocks from. Padding copies rows, so they can be borrowed."""
+        pads = self.pad_value is not None
+        return [
+            one.parts[0]
+            if pads and isinstance(one, Copied) and one.form.dtype.kind in "biufc"
+            else one
+            for one in leaves(table.fields)
+        ]
 
     def cutter(self, table: Table) -> Callable[[list[Block], int], Iterator[Any]]:
         """From the fields' blocks and a size to batches, or to lists of samples for ``finish``."""

@@ -9,15 +9,17 @@ import torch
 
 from easyloader.columns.base import Array, Block, Column, Form, Kind
 from easyloader.columns.casts import checked_cast
-from easyloader.columns.memory import ALIGNMENT
+from easyloader.columns.memory import ALIGNMENT, aligned_empty
 from easyloader.dataset.tensors import NUMPY_TYPES
-from easyloader.order.grid import offsets_of
+from easyloader.order.grid import Ints, offsets_of
 from easyloader.tree import Tree
 
 #: From one field's block and a batch size to that field of each batch.
 Cut: TypeAlias = Callable[[Block, int], Iterable[Any]]
 
 _copies: Any = torch.split_copy  # Its stubs know only the form that fills given tensors.
+#: With this many values a row, a copy for each costs less than one through a mask.
+_LONG_ROW = 400
 _TENSOR_TYPES = {*NUMPY_TYPES.values()}
 
 
@@ -61,6 +63,16 @@ def _nested(item: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(item) if isinstance(item, np.ndarray) else item
 
 
+def _fill_rows(values: Array, items: list[Array], lengths: Ints, value: Any) -> None:
+    if values.size >= _LONG_ROW * len(items):
+        for padded, item in zip(values, items, strict=True):
+            padded[: len(item)], padded[len(item) :] = item, value
+    else:
+        values[...] = value
+        joined = np.concatenate(items, dtype=values.dtype, casting="unsafe")  # [] has any type.
+        values[np.arange(values.shape[1]) < lengths[:, None]] = joined
+
+
 def _pad(block: Array, form: Form, value: Any) -> tuple[Block, Array]:
     items = block.ravel().tolist()
     if isinstance(form.dtype, torch.dtype):
@@ -70,16 +82,15 @@ def _pad(block: Array, form: Form, value: Any) -> tuple[Block, Array]:
         return torch.from_numpy(values).to(form.dtype), lengths
     if None in form.item_shape[1:]:
         lengths = np.array([item.shape for item in items], np.int64).reshape(len(items), -1)
-        values = np.full((len(items), *lengths.max(axis=0, initial=0)), value, form.dtype)
+        values = aligned_empty((len(items), *lengths.max(axis=0, initial=0).tolist()), form.dtype)
         for padded, item in zip(values, items, strict=True):
+            padded[...] = value
             padded[tuple(map(slice, item.shape))] = item
     else:
         lengths = np.fromiter(map(len, items), np.int64, len(items))
-        longest = int(lengths.max(initial=0))
         inner = tuple(size or 0 for size in form.item_shape[1:])
-        values = np.full((len(items), longest, *inner), value, form.dtype)
-        if items:
-            values[np.arange(longest) < lengths[:, None]] = np.concatenate(items)
+        values = aligned_empty((len(items), int(lengths.max(initial=0)), *inner), form.dtype)
+        _fill_rows(values, items, lengths, value)
     values = values.reshape(*block.shape, *values.shape[1:])
     return values, lengths.reshape(*block.shape, *lengths.shape[1:])
 

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from easyloader.ahead import Ahead
-from easyloader.columns.base import Block, Kind, Pace
+from easyloader.columns.base import Block, Column, Kind, Pace
+from easyloader.columns.composed import Stacked
 from easyloader.columns.memory import Spares, aligned_copy
 from easyloader.dataset.table import Table
 from easyloader.dataset.tensors import TensorColumn
@@ -19,12 +20,11 @@ from easyloader.loader.delivery import Delivery
 from easyloader.loader.hints import Hints
 from easyloader.loader.schedules import END, Planned, Schedule
 from easyloader.order.grid import Ints
-from easyloader.tree import leaves
 
 #: Batches are views of a piece this size: it stays in cache, and keeping a batch keeps little else.
 _PIECE_BYTES, _PIECE_BATCHES = 3 << 20, 512
-#: With many fields, enough of each to spread the cost of a take.
-_PIECE_BYTES_A_FIELD = 1 << 16
+#: With many columns, enough of each to spread the cost of a take.
+_PIECE_BYTES_A_TAKE = 1 << 16
 #: Enough chunks to keep every core decoding.
 _DECODED_SLAB_BYTES = 1 << 24
 #: The first slab is one batch, so that it comes at once.
@@ -37,6 +37,10 @@ _DEFAULT_LEASE = 1 << 26
 
 #: A range where the rows are consecutive.
 Rows = Ints | range
+
+
+def _takes(column: Column) -> int:
+    return len(column.parts) if isinstance(column, Stacked) else 1
 
 
 def _copy(block: Block) -> Block:
@@ -60,7 +64,7 @@ class Slabs:
         self._table, self._schedule, self._collation = table, schedule, collation
         self._delivery, self._threads, self._timeout = delivery, threads, timeout
         self._lookahead, self._spares = lookahead, Spares()
-        self._columns = [*leaves(table.fields), *[table.ids] * collation.return_ids]
+        self._columns = [*collation.sources(table), *[table.ids] * collation.return_ids]
         self._field_count = len(self._columns) - collation.return_ids
         self._paces = [column.pace for column in self._columns]
         #: The columns that threads read; the loop itself gathers the others, on every core.
@@ -71,7 +75,8 @@ class Slabs:
         if isinstance(schedule, Planned):
             self._batch_size = schedule.batch_size
             batch_bytes = sum(column.row_bytes for column in self._columns) * schedule.batch_size
-            piece_bytes = max(_PIECE_BYTES, _PIECE_BYTES_A_FIELD * self._field_count)
+            takes = sum(map(_takes, self._columns[: self._field_count]))
+            piece_bytes = max(_PIECE_BYTES, _PIECE_BYTES_A_TAKE * takes)
             self._piece = max(1, min(piece_bytes // batch_bytes, _PIECE_BATCHES))
 
     def _reads_ahead(self, at: int) -> bool:

@@ -50,6 +50,13 @@ def h5py_slices(path: Path, batch_size: int) -> Iterable[Any]:
             yield [torch.from_numpy(dataset[start : start + batch_size]) for dataset in datasets]
 
 
+def key_slices(path: Path, key: str, size: int, finish: Callable[[Any], Any]) -> Iterable[Any]:
+    with h5py.File(path) as file:
+        dataset = file[key]
+        for start in range(0, len(dataset), size):
+            yield finish(dataset[start : start + size])
+
+
 def h5py_lists(path: Path, batch_size: int, share: float = 1) -> Iterable[Any]:
     with h5py.File(path) as file:
         datasets = list(file.values())

@@ -17,6 +17,7 @@ from benchmarks.sweep.common import (
     call,
     h5py_lists,
     h5py_slices,
+    key_slices,
     loop,
     table_files,
     versus,
@@ -126,13 +127,6 @@ def _odd_types(path: Path) -> None:
         file.create_dataset("tiles", data=data.table(len(rows), 20).round(1), compression="gzip")
 
 
-def _sliced(path: Path, key: str, size: int, finish: Callable[[Any], Any]) -> Iterable[Any]:
-    with h5py.File(path) as file:
-        dataset = file[key]
-        for start in range(0, len(dataset), size):
-            yield finish(dataset[start : start + size])
-
-
 @case
 def u6() -> Result:
     images, odd = data.h5_file("images", data.images(100_000)), data.kept("odd.h5", _odd_types)
@@ -144,7 +138,7 @@ def u6() -> Result:
         return loop(
             f"h5py's slices: {name}",
             lambda: H5DataLoader(odd, key, batch_size=256, **options),
-            lambda: _sliced(odd, key, 256, finish),
+            lambda: key_slices(odd, key, 256, finish),
         )
 
     def cold(start: Callable[[], Iterable[Any]]) -> Trial:

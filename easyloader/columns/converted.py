@@ -13,6 +13,9 @@ from easyloader.columns.memory import aligned_copy
 from easyloader.order.grid import Ints
 from easyloader.tree import Tree
 
+#: Texts of up to this many bytes decode faster joined; the first few stand for the rest.
+_SHORT_TEXT, _SAMPLED = 64, 8
+
 
 class Converted(Column):
     """A function, which acts on each value alone, applied to whatever is taken from a column."""
@@ -72,8 +75,9 @@ def cast(column: Column, dtype: np.dtype[Any], *, exact: bool = False) -> Column
 def _decode(block: Array) -> Array:
     # Bytes that are not UTF-8 become lone surrogates, from which they can be recovered.
     items = block.ravel().tolist()
-    texts = b"\0".join(items).decode("utf-8", "surrogateescape").split("\0")
-    if len(texts) != len(items):  # Some hold the separator.
+    are_short = sum(map(len, items[:_SAMPLED])) < _SHORT_TEXT * _SAMPLED
+    texts = b"\0".join(items).decode("utf-8", "surrogateescape").split("\0") if are_short else []
+    if len(texts) != len(items):  # They are long, or some hold the separator.
         texts = [item.decode("utf-8", "surrogateescape") for item in items]
     return objects(texts, block.shape)
 

@@ -36,6 +36,9 @@ class Windows(Column):
             block = inner.take((rows[:, None] + np.arange(self._size)).ravel())
         return block.reshape(len(rows), *self.form.shape)
 
+    def row(self, row: int) -> Block:
+        return self.parts[0].between(row, row + self._size)
+
     def empty(self, count: int) -> Block:
         return self.parts[0].empty(count * self._size).reshape(count, *self.form.shape)
 
@@ -52,7 +55,7 @@ def _runs(column: Column, starts: Ints, lengths: Ints) -> Array:
         )
         if block is not None:
             return block
-    return column.take(expand(starts, lengths))  # type: ignore[no-any-return]
+    return column.take(expand(starts, lengths))
 
 
 def _pieces(block: Array, lengths: Ints) -> list[Array]:

@@ -1,5 +1,6 @@
 """Rows that lie in the file just as they lie in memory."""
 
+import math
 import os
 from collections.abc import Callable
 from functools import partial
@@ -59,6 +60,10 @@ class Mapped(Column):
         extents = rows // self._extent_rows
         return self._addresses[extents] + (rows - extents * self._extent_rows) * self.row_bytes
 
+    def _address_of(self, row: int) -> int:
+        extent, within = divmod(row, self._extent_rows)
+        return self._addresses.item(extent) + within * self.row_bytes
+
     def _from_mapping(self, read: Callable[[Array], Array]) -> Array:
         handle = self._file.open()
         self._file.check(handle)  # Touching a mapping past the file's end kills the process.
@@ -74,30 +79,28 @@ class Mapped(Column):
 
     def _fill(self, runs: Array | list[Array], addresses: list[int]) -> None:
         """Read byte arrays of one length, on every core if they are long and the cores are free."""
-        handle, size = self._file.open(), len(runs[0])
-        threads = (
-            min(usable_cores(), size * len(runs) // _SHARE_BYTES) if size >= _READ_BYTES else 1
-        )
-        read = partial(read_into, self._file, handle, what=self.name)
-        if threads < 2 or unfinished:
-            for run, address in zip(runs, addresses, strict=True):
-                read(run, address)
+        file, size = self._file, len(runs[0])
+        handle, shares = file.open(), size * len(runs) // _SHARE_BYTES
+        if shares < 2 or size < _READ_BYTES or unfinished:
+            for at, address in enumerate(addresses):
+                read_into(file, handle, runs[at], address, self.name)
         else:
-            step = -(-size // -(-threads // len(runs)))
+            threads = min(usable_cores(), shares)
+            step = math.ceil(size / math.ceil(threads / len(runs)))
             tasks = [
-                partial(read, run[at : at + step], address + at)
+                partial(read_into, file, handle, run[at : at + step], address + at, self.name)
                 for run, address in zip(runs, addresses, strict=True)
                 for at in range(0, size, step)
             ]
             run_all(tasks, threads)
-        self._file.check(handle)
+        file.check(handle)
 
     def _is_one_read(self, start: Any, stop: Any) -> bool:
         return bool(start < stop and start // self._extent_rows == (stop - 1) // self._extent_rows)
 
     def between(self, start: int, stop: int) -> Array:
         if self._is_one_read(start, stop):
-            return self._read(stop - start, [int(self._locate(start))])
+            return self._read(stop - start, [self._address_of(start)])
         return super().between(start, stop)
 
     def take(self, rows: Ints) -> Array:
@@ -133,10 +136,8 @@ class Mapped(Column):
 
     def row(self, row: int) -> Any:
         file, form = self._file, self.form
-        handle, (extent, within) = file.open(), divmod(row, self._extent_rows)
-        buffer = bytearray(self.row_bytes)
-        address = self._addresses.item(extent) + within * self.row_bytes
-        if os.preadv(handle.descriptor, [buffer], address) != self.row_bytes:
+        handle, buffer = file.open(), bytearray(self.row_bytes)
+        if os.preadv(handle.descriptor, [buffer], self._address_of(row)) != self.row_bytes:
             return super().row(row)
         file.check(handle)
         out = np.ndarray(form.shape, form.dtype, buffer)

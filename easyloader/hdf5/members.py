@@ -16,16 +16,20 @@ from easyloader.columns.casts import checked_cast
 from easyloader.columns.converted import common_shape, ragged
 from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError, listing
+from easyloader.hdf5.chunked import ChunkReader
 from easyloader.hdf5.files import DataFile, Handle
 from easyloader.hdf5.index import INDIRECT
-from easyloader.hdf5.layout import Extent, companions, extent_of
+from easyloader.hdf5.layout import Extent, companions, extent_of, filters_of
 from easyloader.hdf5.mapped import read_into
 from easyloader.hdf5.paths import natural_order
-from easyloader.hdf5.sliced import mend_byte_order, require_filters
-from easyloader.order.grid import Ints
-from easyloader.threads import Task
+from easyloader.hdf5.routes import choose_route
+from easyloader.hdf5.sliced import Stored, mend_byte_order, require_filters
+from easyloader.order.grid import Grid, Ints
+from easyloader.threads import Task, run_all
 
 _SAMPLED = 32
+#: A smaller member is read by h5py in less time than it takes to index and decode its chunks.
+_LARGE_BYTES = 1 << 19
 
 
 def member_names(group: h5g.GroupID) -> list[str]:
@@ -118,18 +122,35 @@ class Members:
     def read(self, handle: Handle, row: int) -> Array:
         dtype, shape = self.forms[self.form_numbers[row]]
         path, address = self.paths[row], int(self.addresses[row])
-        values = np.zeros(shape, dtype)
+        values = (np.zeros if address == INDIRECT else np.empty)(shape, dtype)
         if address != INDIRECT:
             read_into(self.file, handle, as_bytes(values), address, path)
         elif values.size:
             with self.file.naming_faults(repr(path)):
                 dataset = h5d.open(self.file.h5(handle).id, _encoded(path))
                 if dataset.get_create_plist().get_nfilters():
-                    require_filters(h5py.Dataset(dataset), f"{path!r} in {self.file.path}")
+                    filtered = h5py.Dataset(dataset)
+                    if values.nbytes >= _LARGE_BYTES and self._decode(filtered, path, values):
+                        return values
+                    require_filters(filtered, f"{path!r} in {self.file.path}")
                 memory_type = h5py.h5t.py_create(dataset.dtype)
                 dataset.read(h5s.ALL, h5s.ALL, values, memory_type)
             mend_byte_order(values, dataset.dtype.base)
         return values
+
+    def _decode(self, dataset: h5py.Dataset, path: str, values: Array) -> bool:
+        """Fill the values from the member's chunks, if those can be read directly."""
+        file = self.file
+        if dataset.id.fileno != file.h5().id.fileno:
+            return False
+        _, index = choose_route(dataset, file, f"{path!r} in {file.path}")
+        if index is None or INDIRECT in index.addresses:
+            return False
+        reader = ChunkReader(Stored(file, path, []), file, dataset, index, filters_of(dataset))
+        bands = Grid.regular(reader.length, reader.band_rows)
+        starts, stops = bands.bounds(np.arange(len(bands)))
+        run_all(reader.tasks(starts, stops, values, starts), reader.threads)
+        return True
 
     def first_with(self, form_number: int) -> str:
         return (

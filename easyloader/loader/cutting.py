@@ -64,13 +64,22 @@ def _nested(item: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _fill_rows(values: Array, items: list[Array], lengths: Ints, value: Any) -> None:
-    if values.size >= _LONG_ROW * len(items):
-        for padded, item in zip(values, items, strict=True):
-            padded[: len(item)], padded[len(item) :] = item, value
+    count, longest, *inner = values.shape
+    end_to_end, join = (
+        values.reshape(count * longest, *inner),
+        partial(np.concatenate, casting="unsafe"),
+    )
+    if lengths.min() == longest:
+        join(items, out=end_to_end)
+    elif values.size >= _LONG_ROW * count:
+        filler = np.full((longest - lengths.min(), *inner), value, values.dtype)
+        join(
+            [part for item in items for part in (item, filler[: longest - len(item)])],
+            out=end_to_end,
+        )
     else:
         values[...] = value
-        joined = np.concatenate(items, dtype=values.dtype, casting="unsafe")  # [] has any type.
-        values[np.arange(values.shape[1]) < lengths[:, None]] = joined
+        values[np.arange(longest) < lengths[:, None]] = join(items, dtype=values.dtype)
 
 
 def _pad(block: Array, form: Form, value: Any) -> tuple[Block, Array]:
@@ -90,7 +99,8 @@ def _pad(block: Array, form: Form, value: Any) -> tuple[Block, Array]:
         lengths = np.fromiter(map(len, items), np.int64, len(items))
         inner = tuple(size or 0 for size in form.item_shape[1:])
         values = aligned_empty((len(items), int(lengths.max(initial=0)), *inner), form.dtype)
-        _fill_rows(values, items, lengths, value)
+        if items:
+            _fill_rows(values, items, lengths, value)
     values = values.reshape(*block.shape, *values.shape[1:])
     return values, lengths.reshape(*block.shape, *lengths.shape[1:])
 

@@ -153,7 +153,7 @@ class Slabs:
             return max(1, lease // 3 // ((row_bytes + 4 * _INDEX_BYTES) * schedule.batch_size)), 1
         batch_bytes = row_bytes * schedule.batch_size
         if Pace.DECODE not in self._paces:
-            depth = min(lease // (self._piece * batch_bytes), max(4, 2 * self._threads))
+            depth = min(lease // (self._piece * batch_bytes), max(2, 2 * self._threads))
             return self._piece, max(1, depth)
         largest = max(1, min(_DECODED_SLAB_BYTES, lease // 4) // batch_bytes)
         return largest, max(1, lease // (largest * batch_bytes) - 2)

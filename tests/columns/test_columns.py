@@ -136,10 +136,12 @@ def test_many_strided_rows_keep_their_bytes(view, dtype):
     rng, dtype = np.random.default_rng(0), np.dtype(dtype)
     array = view(np.frombuffer(rng.bytes(60 * 30 * 40 * dtype.itemsize), dtype).reshape(60, 30, 40))
     rows = rng.integers(0, len(array), 300_000 // array[0].nbytes)
-    block = ArrayColumn("x", array).take(rows)
-    assert block.flags.c_contiguous
-    assert (block.dtype, block.shape) == (dtype, array[rows].shape)
-    assert block.tobytes() == array[rows].tobytes()
+    column = ArrayColumn("x", array)
+    with ThreadPoolExecutor(1) as pool:
+        for block in (column.take(rows), pool.submit(column.take, rows).result()):
+            assert (block.flags.c_contiguous, block.flags.writeable) == (True, True)
+            assert (block.dtype, block.shape) == (dtype, array[rows].shape)
+            assert block.tobytes() == array[rows].tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "c8", "S4", "2i2", "S3"])
@@ -152,16 +154,29 @@ def test_many_narrow_rows_keep_their_bytes(dtype, count, offset):
     assert ArrayColumn("x", array).take(rows).tobytes() == array[rows].tobytes()
 
 
-@pytest.mark.parametrize("texts", [[], [b""], [b"a\0b", b"c"], [b"\xc3", b"\xa9", "é".encode()]])
+@pytest.mark.parametrize(
+    "texts", [[], [b""], [b"a\0b", b"c"], [b"\xc3", b"\xa9", "é".encode()], [b"\xff" * 999, b""]]
+)
 def test_each_text_is_decoded_on_its_own(texts):
     column = decoded(ArrayColumn("x", np.array(texts, object)))
     expected = [text.decode("utf-8", "surrogateescape") for text in texts]
     assert column.between(0, len(texts)).tolist() == expected
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i2"])
-def test_many_windows_are_numpys(dtype):
+@pytest.mark.parametrize("dtype", ["f4", "i2", "c8", "U3", "O"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_many_windows_are_numpys(dtype, order):
     rng = np.random.default_rng(0)
-    array, rows = rng.integers(0, 999, (500, 3)).astype(dtype), rng.integers(0, 451, 1001)
-    expected = array[rows[:, None] + np.arange(50)]
-    assert_same(Windows(ArrayColumn("x", array), 50).take(rows), expected)
+    array, rows = rng.integers(0, 999, (500, 3)).astype(dtype, order), rng.integers(0, 451, 1001)
+    expected, column = array[rows[:, None] + np.arange(50)], Windows(ArrayColumn("x", array), 50)
+    with ThreadPoolExecutor(1) as pool:  # Only the main thread borrows torch's loops.
+        for block in (column.take(rows), pool.submit(column.take, rows).result()):
+            assert (block.dtype, block.tolist()) == (expected.dtype, expected.tolist())
+
+
+def test_long_sparse_rows_are_scipys():
+    rng = np.random.default_rng(0)
+    indptr = np.append(0, np.cumsum(rng.integers(0, 900, 60) * (np.arange(60) % 7 > 0)))
+    cells = rng.integers(1, 9, indptr[-1]).astype("f4"), rng.integers(0, 9000, indptr[-1])
+    matrix, rows = scipy.sparse.csr_matrix((*cells, indptr), (60, 9000)), rng.integers(0, 60, 99)
+    assert_same(scipy_column("x", matrix).take(rows), matrix.toarray()[rows])

@@ -227,3 +227,22 @@ def test_one_value_of_many_that_overflows_a_narrow_float_is_refused(source, stra
     values[12345] = stray
     with pytest.raises(ValueError, match=f"holds {stray}"):
         ArrayDataset(values, dtype=torch.float8_e4m3fn)[:]
+
+
+@pytest.mark.parametrize("lengths", [[3, 0, 5], [900, 0, 41], [900, 900], [0, 0], [7]])
+@pytest.mark.parametrize("inner", [(), (2,)])
+@pytest.mark.parametrize("dtype", ["i8", ">i8"])
+def test_padded_rows_are_torchs_and_the_callers(lengths, inner, dtype):
+    rows = [2**60 + np.arange(length * 2).reshape(length, *inner or (2,)) for length in lengths]
+    rows = [row if inner else row[:, 0] for row in rows]
+    expected = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), True).where(
+        torch.arange(max(lengths)).reshape(-1, *[1] * len(inner))
+        < torch.tensor(lengths).reshape(-1, 1, *[1] * len(inner)),
+        -1,
+    )
+    source = ragged(*[row.astype(dtype) if len(row) or not any(lengths) else [] for row in rows])
+    loader = ArrayDataLoader(source, batch_size=len(rows), pad_value=-1)
+    for _ in range(2):
+        batch = next(iter(loader))
+        assert_same(tuple(batch), (expected, torch.tensor(lengths)))
+        batch.values.zero_()

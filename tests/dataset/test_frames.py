@@ -179,3 +179,13 @@ def test_no_window_carries_a_group_to_another_side(stride, shuffle):
     train, test = windows.split([0.5, 0.5], groups="g", shuffle=shuffle)
     assert not set(train[:].ravel()) & set(test[:].ravel())
     assert len(train) + len(test) > 0.7 * len(windows)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_cast_of_one_block_names_the_column_at_fault(order):
+    values = np.arange(40.0).reshape(10, 4).copy(order)
+    frame = pd.DataFrame(values, columns=list("abcd"), copy=False)
+    assert_same(DFDataset(frame, dtype="int8")[:], values.astype("i1"))
+    frame = pd.DataFrame(np.where(values == 22, 300, values), columns=list("abcd"), copy=False)
+    with pytest.raises(ValueError, match="column 'c' holds 300"):
+        DFDataset(frame, iter("abcd"), dtype="int8")

@@ -155,3 +155,18 @@ def test_a_csr_index_outside_the_matrix_never_lands_in_another_row(path):
     write_csr(path, matrix)
     with pytest.raises(ValueError, match="index 4"):
         H5Dataset(path, "X")[:]
+
+
+@pytest.mark.parametrize("chunks", [True, (7, 333), (400, 1)])
+@pytest.mark.parametrize("codec", [{"compression": "gzip", "shuffle": True}, {"scaleoffset": 0}])
+def test_large_compressed_members_are_h5pys(path, chunks, codec):
+    rng, other = np.random.default_rng(0), path.with_name("other.h5")
+    rows = [rng.integers(1, 99, (400 + number, 333)).astype(">i4") for number in range(4)]
+    with h5py.File(path, "w") as file, h5py.File(other, "w") as linked:
+        for number, home in enumerate([file, file, linked]):
+            home.create_dataset(f"r{number}/x", data=rows[number], chunks=chunks, **codec)
+        file["r2"] = h5py.ExternalLink(other.name, "r2")
+        file.create_dataset("r3/x", (403, 333), ">i4", chunks=chunks, **codec)[:, :200] = 5
+    with h5py.File(path) as file:
+        expected = [file[f"r{number}/x"][...].astype("i4") for number in range(4)]
+    assert_same(H5Dataset(path, "*/x")[:].tolist(), expected)

@@ -274,3 +274,14 @@ def test_training_ends_with_the_same_weights(batch_size, width):
         return list(model.parameters())
 
     assert_same(train(DataLoader), train(data.DataLoader))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.uint16, torch.uint64])
+def test_a_collate_fn_gets_unsigned_samples_as_torch_gives_them(dtype):
+    dataset = data.TensorDataset(torch.arange(-6, 6).reshape(6, 2).to(dtype))
+    ours, theirs = (
+        [[(row.dtype, row.tolist()) for (row,) in batch] for batch in loader]
+        for kind in (DataLoader, data.DataLoader)
+        for loader in [kind(dataset, 4, sampler=[5, 0, 3, 3, 1], collate_fn=list)]
+    )
+    assert ours == theirs

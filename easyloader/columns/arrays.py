@@ -14,6 +14,8 @@ from easyloader.order.grid import Ints
 
 #: From this size a list of rows costs less than is gained by gathering on every core.
 _WIDE_BYTES = 64
+#: Copying a row of this size takes longer than a turn of a Python loop.
+_LONG_BYTES = 1 << 15
 
 
 class ArrayColumn(Column):
@@ -30,6 +32,13 @@ class ArrayColumn(Column):
 
     def take(self, rows: Ints) -> Array:
         return gather(self.array, rows)
+
+    def take_into(self, out: Array, positions: Ints, rows: Ints) -> None:
+        if self.array.ndim < 2 or self.row_bytes < _LONG_BYTES:
+            super().take_into(out, positions, rows)
+        else:
+            for position, row in zip(positions.tolist(), rows.tolist(), strict=True):
+                out[position] = self.array[row]
 
     def between(self, start: int, stop: int) -> Array:
         is_narrow = self.row_bytes < _WIDE_BYTES

@@ -77,7 +77,8 @@ def _cast(column: Column, dtype: np.dtype[Any] | torch.dtype) -> Column:
 def _narrow(values: Array, dtype: torch.dtype, name: str) -> torch.Tensor:
     """Numbers that float32 holds, as a float type that only torch has."""
     limit = torch.finfo(dtype).max
-    if not lies_between(values, -limit, limit):
+    can_overflow = values.dtype.kind == "f" or 256**values.itemsize > limit
+    if can_overflow and not lies_between(values, -limit, limit):
         floats = values.astype(np.float32, copy=False)
         if (overflowed := (np.abs(floats) > limit) & np.isfinite(floats)).any():
             raise ValueError(f"{name} holds {values[overflowed][0]}, which {dtype} cannot hold")

@@ -180,3 +180,11 @@ def test_long_sparse_rows_are_scipys():
     cells = rng.integers(1, 9, indptr[-1]).astype("f4"), rng.integers(0, 9000, indptr[-1])
     matrix, rows = scipy.sparse.csr_matrix((*cells, indptr), (60, 9000)), rng.integers(0, 60, 99)
     assert_same(scipy_column("x", matrix).take(rows), matrix.toarray()[rows])
+
+
+def test_long_rows_of_arrays_end_to_end():
+    rng = np.random.default_rng(0)
+    arrays, rows = [rng.random((count, 90, 100)) for count in (3, 1, 4)], rng.integers(0, 8, 20)
+    column = Concatenated([ArrayColumn("x", array) for array in arrays])
+    assert_same(column.take(rows), np.concatenate(arrays)[rows])
+    assert_same(column.between(2, 6), np.concatenate(arrays)[2:6])

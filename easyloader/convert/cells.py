@@ -78,7 +78,9 @@ def to_numbers(cells: pa.Array, exact: bool = True) -> pa.Array | None:
         cells.filter(large).to_pylist(), numbers.filter(large).to_pylist(), strict=True
     ):
         overflows = np.isinf(number) and "inf" not in text.lower()
-        if overflows or (exact and text.lstrip("+-").isdigit() and int(text) != number):
+        # Past 64 bits, a fraction of zeros marks a float that was printed to a fixed length.
+        whole = re.fullmatch(r"([-+]?\d+)" + r"(?:\.0*)?" * (abs(number) <= 2**64), text)
+        if overflows or (exact and whole and int(whole[1]) != number):
             raise Inexact(text)
     return numbers
 

@@ -110,6 +110,7 @@ class CsvFile(TableFile):
             self._notes.append(f"the first column has no name, and is called {self._names[0]!r}")
         self._blank_rows = 0
         self.untyped, self.decimal = set(self._names), layout.decimal
+        self.unclear = {name for at, name in enumerate(self._names) if at in layout.unclear}
         self._notes += [
             f"line {row.first} was skipped, as a title: {row.cells[0]!r:.60}"
             for row in layout.titles

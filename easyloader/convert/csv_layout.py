@@ -11,6 +11,7 @@ _DELIMITERS = "\t;|,"
 _SAMPLED_ROWS, _TITLE_ROWS = 200, 30
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Layout:
     lines_above: int
     titles: list[Row]
     decimal: str | None
+    #: The columns whose points may part thousands.
+    unclear: list[int]
     #: Whether the file puts a space after each delimiter, which is then no part of the text.
     spaced: bool
 
@@ -176,6 +179,17 @@ def _decimal(rows: list[Row]) -> str | None:
     )
 
 
+def _unclear(rows: list[Row]) -> list[int]:
+    """The columns with cells like 1.234, unless some number has a point that must be decimal."""
+    pointed = [
+        (at, _THOUSANDS.fullmatch(cell.strip()))
+        for row in rows
+        for at, cell in enumerate(row.cells)
+        if "." in cell and _is_number(cell)
+    ]
+    return sorted({at for at, _ in pointed}) if all(fits for _, fits in pointed) else []
+
+
 def find_layout(
     lines: list[str],
     default_delimiter: str,
@@ -201,4 +215,8 @@ def find_layout(
         titles, header = _header_in(rows, _width(rows)[0], bare_commas)
     data = rows if no_header else rows[len(titles) + 1 :]
     spaced = spaced_quotes or {cell[:1] for cell in header.cells[1:]} == {" "}
-    return Layout(delimiter, quoted, header.cells, header.last, titles, _decimal(data), spaced)
+    # Spreadsheets save with semicolons where the comma is the decimal mark.
+    unclear = _unclear(data) if delimiter == ";" else []
+    return Layout(
+        delimiter, quoted, header.cells, header.last, titles, _decimal(data), unclear, spaced
+    )

@@ -1,6 +1,7 @@
 """JSON lists and JSON Lines, parsed by Arrow a block at a time."""
 
 import json
+import math
 import re
 import sys
 from collections import defaultdict
@@ -78,9 +79,15 @@ def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"no float can hold {text:.80}")
+    return number
+
+
 def _python_records(block: bytes, in_list: bool) -> list[Any]:
     text, records = block.decode(), list[Any]()
-    decoder, position = json.JSONDecoder(object_pairs_hook=_unrepeated), 0
+    decoder, position = json.JSONDecoder(object_pairs_hook=_unrepeated, parse_float=_finite), 0
     while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         try:
             if records and in_list:

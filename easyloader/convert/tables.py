@@ -49,6 +49,8 @@ class TableFile(ABC):
         self.whole: set[str] = set()
         #: The decimal mark, if the format fixes it or the first rows show it.
         self.decimal: str | None = "."
+        #: Fields whose points may part thousands.
+        self.unclear: set[str] = set()
 
     @abstractmethod
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
@@ -166,7 +168,7 @@ def _reading(
     readings = cells.time_readings(meaning.examples(field))
     if wanted is not None or field.name in table.untyped:
         exact = wanted is None or wanted.kind != "f"
-        marks = decimal or ("." + "," * meaning.has_commas(field))
+        marks = decimal or ("." + "," * (field.name in table.unclear or meaning.has_commas(field)))
         readings += [*(cells.number_reading(mark, exact) for mark in marks), cells.TRUTH]
     return meaning.choose(field, readings, table.locate, required=wanted is not None)
 
@@ -208,6 +210,8 @@ def _read(
     as_text = {name for name, kind in wanted.items() if kind is str or isinstance(kind, str)}
     table.untyped |= as_text
     decimal = decimal or table.decimal
+    if decimal is None:
+        as_text |= table.unclear
     while True:
         reading = _Pass(table, file, as_text, decimal)
         reading.run(writer)

@@ -80,6 +80,15 @@ def test_a_million_rows_are_typed_by_their_last(convert):
     assert found["b"] == [1] * 999_999 + [None]
 
 
+def test_points_between_semicolons_are_settled_by_any_clear_number(convert):
+    assert convert("x;y\n1.234;0.5")["x"] == [1.234]
+    assert convert("x;y\n1.234;0,5")["x"] == [1234]
+    assert convert("x;y\n1.234;1\n1.234.567;1")["x"] == [1234, 1234567]
+    assert convert("x;y\n" + "1.234;1\n" * 999 + "1.234;0.5")["x"] == [1.234] * 1000
+    assert convert("x;y\n" + "1.234;1\n" * 999 + "0.5;1")["x"] == [1.234] * 999 + [0.5]
+    assert convert("x;y\n1.234;1", decimal=".")["x"] == [1.234]
+
+
 def test_options_settle_what_cannot_be_told(convert):
     assert convert(gzip.compress(CLEAN.encode("utf-16")), "a.CSV.gz", encoding="utf-16") == TABLE
     assert convert("a,b,c\n" + CLEAN.replace(",", ":"), skip_rows=1, delimiter=":") == TABLE
@@ -149,6 +158,8 @@ def test_numbers_that_turn_out_to_be_text_keep_their_spelling(convert, small_blo
         ("a,x\n" + "r,?\n" * 250 + "r,1\n" * 4750, r"line 2 has '\?'"),
         (f"a,x\nr,{2**53 + 1}\n" + "r,1\n" * 3000 + "r,\n", "9007199254740993.*x=str"),
         (f"a,x\nr,{2**53 + 1}\nr,0.5\n", "9007199254740993.*x=str"),
+        (f"a,x\nr,{2**53 + 1}.0\n", "9007199254740993.*x=str"),
+        ("a;x\nr;1.234\nr;987\n", "'1.234' at line 2.*--decimal"),
         ("a,x\nr,1e999\n", "1e999"),
         ("a,x\nr,01/02/2020\n", "line 2.*day and month.*%d/%m/%Y"),
         ("a,x\nr,2020-01-01\nr,\n", "'x' holds times, but line 3"),

@@ -106,6 +106,7 @@ def test_anything_can_be_kept_as_json(convert):
     ("text", "cause"),
     [
         (json.dumps([{"x": 1}] * 30 + [{"x": "about 5"}]), "'x'.*record 31 has 'about 5'"),
+        ('[{"x": 1}, {"x": -1e400}]', "record 2.*no float can hold -1e400"),
         (json.dumps([{"x": 2**53 + 1}] + [{"x": 0.5}] * 9), "9007199254740993"),
         (json.dumps([{"x": 2**70 + 1}]), str(2**70 + 1)),
         (json.dumps([{"x": 1}] * 9 + [{"x": [1]}]), "x=str"),

@@ -24,7 +24,7 @@ from easyloader.order.grid import Ints
 #: Batches are views of a piece this size: it stays in cache, and keeping a batch keeps little else.
 _PIECE_BYTES, _PIECE_BATCHES = 3 << 20, 512
 #: With many columns, enough of each to spread the cost of a take.
-_PIECE_BYTES_A_TAKE = 1 << 16
+_PIECE_BYTES_A_TAKE, _MOST_PIECE_BYTES = 1 << 16, 1 << 24
 #: Enough chunks to keep every core decoding.
 _DECODED_SLAB_BYTES = 1 << 24
 #: The first slab is one batch, so that it comes at once.
@@ -76,7 +76,7 @@ class Slabs:
             self._batch_size = schedule.batch_size
             batch_bytes = sum(column.row_bytes for column in self._columns) * schedule.batch_size
             takes = sum(map(_takes, self._columns[: self._field_count]))
-            piece_bytes = max(_PIECE_BYTES, _PIECE_BYTES_A_TAKE * takes)
+            piece_bytes = max(_PIECE_BYTES, min(_PIECE_BYTES_A_TAKE * takes, _MOST_PIECE_BYTES))
             self._piece = max(1, min(piece_bytes // batch_bytes, _PIECE_BATCHES))
 
     def _reads_ahead(self, at: int) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from easyloader.columns.base import Array, Column, Form
+from easyloader.columns.base import Array, Column, Form, Pace
 from easyloader.order.grid import Ints
 
 _STEP_BYTES = 1 << 23
@@ -18,7 +18,14 @@ def _steps(count: int, row_bytes: int, step_bytes: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-class AlongAxis(Column):
+class _Recut(Column):
+    @property
+    def pace(self) -> Pace:
+        """Even long rows are picked from a file's mapping here, which no thread may read ahead."""
+        return Pace.MAPPED if (pace := super().pace) is Pace.READ else pace
+
+
+class AlongAxis(_Recut):
     """Row ``i`` is the slice at ``i`` along a later axis of another column."""
 
     def __init__(self, inner: Column, axis: int) -> None:
@@ -46,7 +53,7 @@ class AlongAxis(Column):
         return out
 
 
-class Cells(Column):
+class Cells(_Recut):
     """Each value of another column as a row, in C order."""
 
     def __init__(self, inner: Column) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from easyloader.columns.base import Array
 from easyloader.columns.kernels import (
     PARALLEL_BYTES,
-    loaded_torch,
+    borrowed_torch,
     tensors,
     torch_can_view,
     torch_with_free_cores,
@@ -52,7 +52,7 @@ def _torch_for(*arrays: Array) -> Any:
     if widths == {2, 8} or not all(map(torch_can_view, arrays)):  # It would round twice.
         return None
     # With float16, NumPy is ten times slower even on one core.
-    return loaded_torch() if 2 in widths else torch_with_free_cores()
+    return borrowed_torch() if 2 in widths else torch_with_free_cores()
 
 
 def _always_holds(source: np.dtype[Any], target: np.dtype[Any], exact: bool) -> bool:
@@ -66,7 +66,7 @@ def _plainly_kept(values: Array, cast: Array, exact: bool) -> bool:
     """A test that nearly all sound values pass, and much quicker than ``_changed``."""
     if values.dtype.kind == "c":
         return False
-    if cast.dtype.kind == "f" and not exact:
+    if cast.dtype.kind in "fc" and not exact:
         limit = float(np.finfo(cast.dtype).max)
         return lies_between(values, -limit, limit)
     if cast.dtype.kind not in "iu":
@@ -94,7 +94,7 @@ def lies_between(values: Array, low: float, high: float) -> bool:
     if worthwhile and torch_can_view(values) and (torch := torch_with_free_cores()):
         lowest, highest = torch.aminmax(*tensors(torch, values))
     else:
-        lowest, highest = values.min(initial=0), values.max(initial=0)
+        lowest, highest = (end(values, initial=0, keepdims=True) for end in (np.min, np.max))
     return bool(low <= lowest.item() and highest.item() <= high)
 
 

@@ -37,6 +37,11 @@ class Converted(Column):
     def between(self, start: int, stop: int) -> Block:
         return self._convert(self._inner.between(start, stop))
 
+    def empty(self, count: int) -> Block:
+        if isinstance(self.form.block_dtype, np.dtype):
+            return super().empty(count)
+        return self.between(0, 0).new_empty((count, *self.form.shape))  # Only torch has its type.
+
     def select(self, selector: Selector) -> Array | None:
         if self.form.shape != self._inner.form.shape:
             return None

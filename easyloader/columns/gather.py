@@ -108,5 +108,7 @@ def _select_words(torch: Any, source: Array, rows: Ints, target: Array) -> None:
 
 def gather_runs(array: Array, starts: Ints, size: int) -> Array:
     """``size`` consecutive rows from each start."""
+    if array.dtype.hasobject:  # Not every such type can be viewed with other strides.
+        return np.ascontiguousarray(array[starts[:, None] + np.arange(size)])
     shape = (max(len(array) - size + 1, 0), size, *array.shape[1:])
     return gather(as_strided(array, shape, (array.strides[0], *array.strides)), starts)

@@ -14,8 +14,8 @@ from easyloader.threads import openmp, unfinished
 PARALLEL_BYTES = 1 << 17
 
 
-def loaded_torch() -> Any:
-    """torch, if it is loaded and calling it cannot hang; otherwise None."""
+def borrowed_torch() -> Any:
+    """torch, if it is loaded and cannot hang. A fork then knows that its threads may have run."""
     torch = sys.modules.get("torch")
     if torch is None or (openmp.forked and torch.get_num_threads() > 1):
         return None
@@ -26,7 +26,7 @@ def loaded_torch() -> Any:
 def torch_with_free_cores() -> Any:
     if unfinished or threading.current_thread() is not threading.main_thread():
         return None
-    torch = loaded_torch()
+    torch = borrowed_torch()
     return torch if torch is not None and torch.get_num_threads() > 1 else None
 
 
@@ -37,10 +37,10 @@ def torch_can_view(array: Array) -> bool:
 
 
 def tensors(torch: Any, *arrays: Array) -> list[Any]:
-    return [torch.from_numpy(_writable(array)) for array in arrays]
+    return [torch.from_numpy(_presentable(array)) for array in arrays]
 
 
-def _writable(array: Array) -> Array:
+def _presentable(array: Array) -> Array:
     """The same memory without the read-only flag, at which torch warns even when it only reads."""
     if array.flags.writeable and array.dtype.char != "Q":  # torch knows uint64 by another letter.
         return array

@@ -2,7 +2,6 @@
 
 import math
 import weakref
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -16,7 +15,8 @@ ALIGNMENT = 64
 SMALL_BYTES = 1 << 12
 #: From this size malloc may hand freed memory back to the kernel, which zeroes it for the next use.
 _RECYCLED_BYTES = 1 << 20
-_MOST_SPARES = 4
+#: What is kept besides the latest spare.
+_OLDER_BYTES = 1 << 24
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -25,7 +25,7 @@ class Spares:
     """The memory of large blocks of which nothing, not even a view, is left."""
 
     def __init__(self) -> None:
-        self._free: deque[Bytes] = deque(maxlen=_MOST_SPARES)
+        self._free: list[Bytes] = []
 
     def serve(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function, whose blocks then draw on these spares and return to them."""
@@ -40,12 +40,12 @@ class Spares:
         if memory is None:
             memory = np.empty(size, np.uint8)
         lent = np.frombuffer(memory.data, np.uint8)  # Views keep this array, not ``memory``.
-        weakref.finalize(lent, _give_back, weakref.ref(self._free), memory).atexit = False
+        weakref.finalize(lent, Spares._keep, weakref.ref(self), memory).atexit = False
         return lent
 
     def _fitting(self, size: int) -> Bytes | None:
         """If none fits, all are freed, so that spares never raise the peak."""
-        others = []
+        others: list[Bytes] = []
         with suppress(IndexError):
             while len(memory := self._free.pop()) != size:
                 others.append(memory)
@@ -53,13 +53,18 @@ class Spares:
             return memory
         return None
 
+    @staticmethod
+    def _keep(lender: "weakref.ref[Spares]", memory: Bytes) -> None:
+        if (spares := lender()) is not None:
+            while sum(map(len, spares._free)) > _OLDER_BYTES:
+                del spares._free[:1]
+            spares._free.append(memory)
+
+    def close(self) -> None:
+        self._free.clear()
+
 
 _serving: ContextVar[Spares | None] = ContextVar("spares", default=None)
-
-
-def _give_back(spares: weakref.ref[deque[Bytes]], memory: Bytes) -> None:
-    if (free := spares()) is not None:
-        free.append(memory)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.arrays import ArrayColumn
-from easyloader.columns.base import OBJECT_BYTES, Array, Block, Column, Form, Kind, objects
+from easyloader.columns.base import (
+    OBJECT_BYTES,
+    Array,
+    Block,
+    Column,
+    Form,
+    Kind,
+    Pace,
+    Selector,
+    objects,
+)
 from easyloader.columns.composed import in_range
 from easyloader.columns.gather import gather_runs
 from easyloader.columns.memory import as_bytes
@@ -17,6 +27,11 @@ from easyloader.order.grid import Ints, expand, offsets_of
 #: From this length a slice for each run costs less than a list of its rows.
 _LONG_RUN = 200
 _CACHE_BYTES = 1 << 19
+
+
+def _selected(column: Column, selector: Selector) -> Array | None:
+    """Not from rows that threads read ahead, which must stay clear of a file's mapping."""
+    return None if column.pace is Pace.READ else column.select(selector)
 
 
 class Windows(Column):
@@ -31,7 +46,7 @@ class Windows(Column):
 
     def take(self, rows: Ints) -> Block:
         inner = self.parts[0]
-        block = inner.select(partial(gather_runs, starts=rows, size=self._size))
+        block = _selected(inner, partial(gather_runs, starts=rows, size=self._size))
         if block is None:
             block = inner.take((rows[:, None] + np.arange(self._size)).ravel())
         return block.reshape(len(rows), *self.form.shape)
@@ -50,8 +65,8 @@ def _runs(column: Column, starts: Ints, lengths: Ints) -> Array:
     """The runs of a column, end to end."""
     if len(starts) and lengths.sum() >= _LONG_RUN * len(starts):
         places = list(map(slice, starts.tolist(), (starts + lengths).tolist()))
-        block = column.select(
-            lambda array: np.concatenate([array[at] for at in places], dtype=array.dtype)
+        block = _selected(
+            column, lambda array: np.concatenate([array[at] for at in places], dtype=array.dtype)
         )
         if block is not None:
             return block

@@ -94,9 +94,11 @@ class DFDataset(EasyDataset):
             fields = map_tree(partial(self._field_at, in_blocks=in_blocks), places)
             return map_tree(_converted, with_dtypes(fields, dtype))
 
-        with suppress(ValueError):
-            return build(in_blocks=True)
-        return build(in_blocks=False)  # Slower, but its error names the column at fault.
+        if dtype is not None:
+            with suppress(ValueError):
+                return build(in_blocks=True)
+        # Column by column, a cast that fails names the column at fault.
+        return build(in_blocks=dtype is None)
 
     def _is_name(self, given: Any) -> bool:
         if isinstance(given, tuple):

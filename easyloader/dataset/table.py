@@ -42,7 +42,8 @@ class Resources:
     def __init__(self, budget: Budget, files: Files | None) -> None:
         self.budget, self._files = budget, files
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.threads: weakref.WeakSet[Closable] = weakref.WeakSet()
+        #: The threads, workers and spare memory of loops.
+        self.held: weakref.WeakSet[Closable] = weakref.WeakSet()
         self.has_suggested_auto = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -50,8 +51,8 @@ class Resources:
 
     def leave(self, user: Any) -> None:
         self.users.discard(user)
-        for threads in list(self.threads):  # A loop that goes on does without them.
-            threads.close()
+        for one in list(self.held):  # A loop that goes on does without them.
+            one.close()
         if not self.users:
             self.budget.release()
         if self._files is not None:

@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import h5py
@@ -64,6 +64,7 @@ class ChunkReader(Reader):
         self._sizes: tuple[int, ...] = dataset.shape
         self._chunks: tuple[int, ...] = dataset.chunks
         self._item_bytes: int = dataset.dtype.itemsize
+        self._neighbours = self._group_neighbours()
 
     @property
     def threads(self) -> int:  # type: ignore[override]
@@ -94,8 +95,7 @@ class ChunkReader(Reader):
         shares = self._shares(len(jobs), self._neighbours[0][1])
         return tasks + [partial(self._scatter, jobs[share], out) for share in shares]
 
-    @cached_property
-    def _neighbours(self) -> list[tuple[int, int]]:
+    def _group_neighbours(self) -> list[tuple[int, int]]:
         """A band's chunks as runs, each a first and a count, that are copied out together.
 
         A narrow tile alone would fill only a few bytes of each line of the processor's cache.

@@ -57,6 +57,14 @@ def filters_of(dataset: h5py.Dataset) -> list[Filter]:
     return [Filter(code, values, name.decode(errors="replace")) for code, _, values, name in stored]
 
 
+def require_bounded_chunks(dataset: h5py.Dataset, what: str) -> None:
+    chunk_bytes = math.prod(dataset.chunks or (0,)) * dataset.id.get_type().get_size()
+    if chunk_bytes > LARGEST_CHUNK:
+        raise DataFileError(
+            f"{what} has chunks of {chunk_bytes:,} bytes, over the limit of {LARGEST_CHUNK:,}"
+        )
+
+
 def require_direct(dataset: h5py.Dataset) -> None:
     """Raise ``NotDirect`` for whatever rules out direct reads before any address is looked at."""
     properties = dataset.id.get_create_plist()

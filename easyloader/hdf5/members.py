@@ -19,7 +19,7 @@ from easyloader.errors import DataFileError, listing
 from easyloader.hdf5.chunked import ChunkReader
 from easyloader.hdf5.files import DataFile, Handle
 from easyloader.hdf5.index import INDIRECT
-from easyloader.hdf5.layout import Extent, companions, extent_of, filters_of
+from easyloader.hdf5.layout import Extent, companions, extent_of, filters_of, require_bounded_chunks
 from easyloader.hdf5.mapped import read_into
 from easyloader.hdf5.paths import natural_order
 from easyloader.hdf5.routes import choose_route
@@ -101,7 +101,9 @@ class Members:
         what, dtype, shape = f"{path!r} in {self.file.path}", dataset.dtype, dataset.shape
         if shape is None:
             raise ValueError(f"{what} is an empty dataset with no shape")
-        companions(h5py.Dataset(dataset), what)
+        wrapped = h5py.Dataset(dataset)
+        companions(wrapped, what)
+        require_bounded_chunks(wrapped, what)
         return Extent(INDIRECT, dtype.base, shape + dtype.shape)
 
     def _refuse_unless_bystander(self, h5: h5py.File, path: str) -> None:

@@ -1,20 +1,18 @@
 """Choosing, once for each dataset, the fastest way that gives h5py's bytes."""
 
-import math
 import os
 from typing import NamedTuple
 
 import h5py
 import numpy as np
 
-from easyloader.errors import DataFileError
 from easyloader.hdf5.files import DataFile
 from easyloader.hdf5.index import INDIRECT, ChunkIndex
 from easyloader.hdf5.layout import (
-    LARGEST_CHUNK,
     NotDirect,
     ReadPath,
     filters_of,
+    require_bounded_chunks,
     require_direct,
 )
 
@@ -30,11 +28,7 @@ class Route(NamedTuple):
 
 def choose_route(dataset: h5py.Dataset, home: DataFile, what: str) -> Route:
     """For a dataset with no extent. ``home`` is its own file, which a link may lead to."""
-    chunk_bytes = math.prod(dataset.chunks or (0,)) * dataset.id.get_type().get_size()
-    if chunk_bytes > LARGEST_CHUNK:
-        raise DataFileError(
-            f"{what} has chunks of {chunk_bytes:,} bytes, over the limit of {LARGEST_CHUNK:,}"
-        )
+    require_bounded_chunks(dataset, what)
     try:
         if home.volatile:
             raise NotDirect("its file is open for writing, or not as a plain file")

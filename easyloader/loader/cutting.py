@@ -167,7 +167,7 @@ def _field_cut(column: Column, as_numpy: bool, pad_value: Any, in_tuple: bool) -
     if pad_value is None or not numeric:
         return partial(_lists, convert, form)
     if isinstance(dtype, np.dtype):
-        checked_cast(np.array([pad_value]), dtype, f"pad_value for {column.name}")
+        pad_value = checked_cast(np.array([pad_value]), dtype, f"pad_value for {column.name}")[0]
     return partial(_padded, convert, form, pad_value)
 
 

@@ -93,6 +93,8 @@ class Slabs:
     def _pieces(self, first: int) -> Iterator[Iterator[Any]]:
         schedule = self._schedule
         with ExitStack() as stack:
+            for resources in self._table.resources:
+                resources.held.add(self._spares)
             largest, depth = self._piece, self._lookahead
             if isinstance(schedule, Planned):
                 for resources in self._table.resources:
@@ -133,7 +135,7 @@ class Slabs:
     def _start(self, stack: ExitStack, threads: int) -> Ahead:
         ahead = stack.enter_context(closing(Ahead(threads, self._timeout)))
         for resources in self._table.resources:
-            resources.threads.add(ahead)
+            resources.held.add(ahead)
         return ahead
 
     def _hints(self, stack: ExitStack) -> Hints | None:

@@ -77,7 +77,7 @@ class Workers:
             **batches,
         )
         for resources in table.resources:
-            resources.threads.add(self)
+            resources.held.add(self)
 
     def close(self) -> None:
         """Stop persistent workers, which hold files open."""

@@ -246,3 +246,17 @@ def test_padded_rows_are_torchs_and_the_callers(lengths, inner, dtype):
         batch = next(iter(loader))
         assert_same(tuple(batch), (expected, torch.tensor(lengths)))
         batch.values.zero_()
+
+
+@pytest.mark.parametrize("value", [10**20, 0j, 0.5])
+def test_any_number_that_the_type_holds_can_pad(value):
+    rows = ragged(np.ones(500, "f4"), np.ones(1, "f4"))
+    assert only_batch(rows, pad_value=value).values[1, -1] == np.float32(value.real)
+
+
+def test_datasets_cast_to_bfloat16_can_be_concatenated():
+    values = np.arange(6.0).reshape(3, 2)
+    dataset = ArrayDataset(values, dtype=torch.bfloat16)
+    expected = torch.from_numpy(np.concatenate([values, values])).bfloat16()
+    assert_same(next(iter(DataLoader(dataset + dataset, 6))), expected)
+    assert_same(next(iter(DataLoader(dataset + dataset, 2, sampler=[4, 0]))), expected[[4, 0]])

@@ -3,6 +3,7 @@ import os
 import pickle
 import threading
 import zlib
+from itertools import islice
 
 import h5py
 import hdf5plugin
@@ -11,7 +12,8 @@ import psutil
 import pytest
 import torch
 
-from easyloader import DataFileError, DataLoader, H5DataLoader, H5Dataset
+from easyloader import DataFileError, DataLoader, H5DataLoader, H5Dataset, aligned
+from easyloader.hdf5.files import Handle
 from tests.support import features, run_python, write_h5
 
 LAYOUTS = [{}, {"chunks": (100, 3), "compression": "gzip"}, {"chunks": (100, 3), "scaleoffset": 2}]
@@ -93,6 +95,32 @@ def test_a_chunk_past_the_limit_is_refused(path):
         file.create_dataset("x", (10,), "u1", chunks=(2**31,), maxshape=(None,), compression="gzip")
     with pytest.raises(DataFileError, match=r"key 'x'.*over the limit"):
         H5Dataset(path, "x")
+
+
+def test_a_members_chunk_past_the_limit_is_refused(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("r/x", (10,), "u1", chunks=(2**31,), maxshape=(None,))
+    with pytest.raises(DataFileError, match=r"'/r/x'.*over the limit"):
+        H5Dataset(path, "*/x")
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda path: aligned.Dataset(path, sampling=1),
+        lambda path: aligned.Dataset(path, sampling="coo", subset=np.arange(9999)),
+        lambda path: aligned.SliceDataset(path, window_size=50),
+        lambda path: aligned.SliceDataset(path, window_indices=np.array([[0, 200], [1, 250]] * 2)),
+    ],
+)
+def test_no_thread_reads_a_mapping_that_the_loop_could_truncate(path, build, monkeypatch):
+    with aligned.File(path, "w") as file:
+        file.register(np.ones((250, 1 << 14), "f4"), "central")
+    readers, memory = {threading.current_thread()}, Handle.memory.fget
+    watched = property(lambda handle: readers.add(threading.current_thread()) or memory(handle))
+    monkeypatch.setattr(Handle, "memory", watched)
+    assert len(list(islice(DataLoader(build(path), 1), 4))) == 4
+    assert readers == {threading.current_thread()}
 
 
 def test_a_filter_that_is_missing_is_named(path):

@@ -41,6 +41,20 @@ def test_what_is_kept_of_a_batch_never_changes(loader, keep):
         assert np.array_equal(np.asarray(part), np.asarray(keep(torch.from_numpy(ROWS[rows]))))
 
 
+def test_a_loop_keeps_little_of_what_was_let_go_and_none_once_its_dataset_is_closed():
+    loader = ArrayDataLoader(ROWS, batch_size=9, shuffle=True)
+    tracemalloc.start()
+    try:
+        batches = iter(loader)
+        last = [next(batches) for _ in range(5)][-1]
+        before, _ = tracemalloc.get_traced_memory()
+        loader.dataset.close()
+        after, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (before // last.nbytes, after // last.nbytes) == (3, 1)
+
+
 def test_a_loop_that_has_ended_holds_no_spare_memory():
     loader = ArrayDataLoader(ROWS, batch_size=3, shuffle=True)
     tracemalloc.start()

@@ -1,7 +1,7 @@
 """Shuffled epochs from memory and from HDF5."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,10 @@ from benchmarks.harness import (
     repeated,
 )
 from easyloader.bench.timing import drop_pages, rate_of, sequential_read
+from easyloader.hdf5.pages import PAGE_BYTES, read_pages
 
 SLICES = "h5py, slices"
+FLOOR = "a bare read, then a hand loop"
 
 
 def _arrays(
@@ -182,6 +184,20 @@ def z5() -> Result:
     return _four_budgets("Z5", "lzf", 2)
 
 
+def _read_then_gather(path: Path) -> Iterator[Any]:
+    """The least that a shuffle must do whose first batches need every page of the file."""
+    with h5py.File(path) as file:
+        mapped = [
+            torch.from_numpy(np.memmap(path, one.dtype, "c", one.id.get_offset(), one.shape))
+            for one in file.values()
+        ]
+        read_pages(file.id.get_vfd_handle(), np.arange(-(-os.path.getsize(path) // PAGE_BYTES)))
+    for rows in torch.randperm(len(mapped[0])).split(1024):
+        yield from zip(
+            *[one.index_select(0, rows).unsafe_split(128) for one in mapped], strict=True
+        )
+
+
 @case
 def c1() -> Result:
     x = data.images(100_000)
@@ -192,6 +208,7 @@ def c1() -> Result:
             path, ["x", "y"], batch_size=128, shuffle=True, **options
         ),
         SLICES: lambda: peers.grain_slices(path, 128, 64),
+        FLOOR: lambda: _read_then_gather(path),
     }
     epochs(starts, len(x), 128, numbered(x.__getitem__))
 
@@ -208,7 +225,7 @@ def c1() -> Result:
         "C1",
         'as H2, cold cache, 4x the budget, "auto"',
         trials,
-        {"sequential read": 0.8, SLICES: None},
+        {"sequential read": 0.8, FLOOR: None, SLICES: None},
     )
 
 

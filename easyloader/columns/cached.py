@@ -21,6 +21,7 @@ _RUN_BYTES = 1 << 17
 #: A window mixes well from about this many blocks; cutting a band finer costs a decode a cut.
 _BLOCKS_WANTED, _BLOCKS_NEEDED, _MOST_CUTS = 64, 4, 8
 _HARMLESS_BYTES = 1 << 24
+_STREAMED_BANDS = 4
 
 
 class Reader(ABC):
@@ -180,6 +181,18 @@ class Cached(Column):
                 if self._volatile:
                     self._arena = None
 
+    def between(self, start: int, stop: int) -> Array:
+        """Where not all can be kept, the bands within a long run go straight to the caller."""
+        if self.slots >= len(self.grid) or stop - start < _STREAMED_BANDS * self.bands.size:
+            return self.take(np.arange(start, stop))
+        first, last = self.bands.cells_of(np.array([start, stop - 1]))
+        starts, stops = self.bands.bounds(np.arange(first + 1, last))
+        out = self.empty(stop - start)
+        out[: starts[0] - start] = self.take(np.arange(start, starts[0]))
+        self._decode(starts, stops, out, starts - start)
+        out[stops[-1] - start :] = self.take(np.arange(stops[-1], stop))
+        return out
+
     def _take(self, arena: _Arena, rows: Ints) -> Array:
         blocks = self.grid.cells_of(rows)
         present = arena.loaded[blocks]
@@ -235,19 +248,20 @@ class Cached(Column):
             return [(0, slice(None))]
         return equal_runs(self.bands.segments_of(starts))
 
+    def _decode(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> None:
+        tasks = []
+        for number, place in self._by_reader(starts):
+            first = self.bands.first_rows[number]
+            own_starts, own_stops = starts[place] - first, stops[place] - first
+            tasks += self._readers[number].tasks(own_starts, own_stops, out, targets[place])
+        worthwhile = len(starts) * self.block_bytes >= _PARALLEL_BYTES
+        run_all(tasks, self._readers[0].threads if worthwhile else 1)
+
     def _load(self, arena: _Arena, blocks: Ints) -> None:
         starts, stops = self.grid.bounds(blocks)
         targets = arena.make_room(blocks, starts)
         try:
-            tasks = []
-            for number, place in self._by_reader(starts):
-                first = self.bands.first_rows[number]
-                own_starts, own_stops = starts[place] - first, stops[place] - first
-                tasks += self._readers[number].tasks(
-                    own_starts, own_stops, arena.values, targets[place]
-                )
-            worthwhile = len(blocks) * self.block_bytes >= _PARALLEL_BYTES
-            run_all(tasks, self._readers[0].threads if worthwhile else 1)
+            self._decode(starts, stops, arena.values, targets)
         except BaseException:
             if not arena.holds_all:  # Its slots now name blocks that they do not hold.
                 self._arena = None

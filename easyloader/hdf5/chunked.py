@@ -28,7 +28,7 @@ _THREADED_BYTES = 10 << 10
 #: Threads finish together, and work is given up, only to within a task.
 _TASK_BYTES = 2 << 20
 _HINTED_CHUNKS = 4
-_NARROW_BYTES, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS, _NEIGHBOURS_BYTES = 16, 6, 16, 4 << 20
+_NARROW_BYTES, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS, _NEIGHBOURS_BYTES = 256, 6, 16, 4 << 20
 _READ_BYTES, _SLACK_BYTES = 1 << 17, 1 << 12
 
 #: Part of a band to copy: its first row there, the row after its last, and its target.
@@ -98,7 +98,7 @@ class ChunkReader(Reader):
     def _group_neighbours(self) -> list[tuple[int, int]]:
         """A band's chunks as runs, each a first and a count, that are copied out together.
 
-        A narrow tile alone would fill only a few bytes of each line of the processor's cache.
+        A narrow tile alone would write only a little to each of many rows, which is slow.
         """
         whole, rest = divmod(self._sizes[-1], self._chunks[-1])
         most = min(whole, _MOST_NEIGHBOURS, _NEIGHBOURS_BYTES // self._index.raw_size)

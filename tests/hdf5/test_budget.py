@@ -55,6 +55,14 @@ def test_auto_decodes_a_larger_file_once_an_epoch(packed, decodes, shuffle, file
     assert len(decodes) <= CHUNKS * files * 1.05
 
 
+@pytest.mark.parametrize("files", [1, 3])
+def test_long_slices_of_a_larger_file_decode_each_chunk_once(packed, decodes, files):
+    dataset = H5Dataset([packed] * files, "x", memory_budget=BYTES // 4)
+    rows = np.concatenate([dataset[at : at + 4999] for at in range(0, len(dataset), 4999)])
+    assert (rows == np.arange(files * ROWS)[:, None] % ROWS).all()
+    assert len(decodes) == CHUNKS * files
+
+
 def test_a_sample_and_a_rank_decode_only_their_chunks(packed, decodes):
     epoch(
         H5DataLoader(

@@ -65,18 +65,14 @@ def _nested(item: Any, convert: Callable[[Any], Any]) -> Any:
 
 def _fill_rows(values: Array, items: list[Array], lengths: Ints, value: Any) -> None:
     count, longest, *inner = values.shape
-    end_to_end, join = (
-        values.reshape(count * longest, *inner),
-        partial(np.concatenate, casting="unsafe"),
-    )
+    end_to_end = values.reshape(count * longest, *inner)
+    join = partial(np.concatenate, casting="unsafe")  # An empty row may have any type.
     if lengths.min() == longest:
         join(items, out=end_to_end)
     elif values.size >= _LONG_ROW * count:
         filler = np.full((longest - lengths.min(), *inner), value, values.dtype)
-        join(
-            [part for item in items for part in (item, filler[: longest - len(item)])],
-            out=end_to_end,
-        )
+        parts = [part for item in items for part in (item, filler[: longest - len(item)])]
+        join(parts, out=end_to_end)
     else:
         values[...] = value
         values[np.arange(longest) < lengths[:, None]] = join(items, dtype=values.dtype)

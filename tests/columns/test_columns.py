@@ -163,7 +163,7 @@ def test_each_text_is_decoded_on_its_own(texts):
     assert column.between(0, len(texts)).tolist() == expected
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i2", "c8", "U3", "O", "T"])
+@pytest.mark.parametrize("dtype", ["f4", "i2", "c8", "U3", "O", *["T"] * (np.__version__ >= "2")])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_many_windows_are_numpys(dtype, order):
     rng = np.random.default_rng(0)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 ALIGNMENT = 64
 SMALL_BYTES = 1 << 12
 #: From this size malloc may hand freed memory back to the kernel, which zeroes it for the next use.
-_RECYCLED_BYTES = 1 << 20
+_RECYCLED_BYTES = 1 << 22
 #: What is kept besides the latest spare.
 _OLDER_BYTES = 1 << 24
 

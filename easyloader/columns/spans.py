@@ -27,6 +27,8 @@ from easyloader.order.grid import Ints, expand, offsets_of
 #: From this length a slice for each run costs less than a list of its rows.
 _LONG_RUN = 200
 _CACHE_BYTES = 1 << 19
+#: Fewer rows are ready before SciPy has checked its arguments.
+_SCIPY_BYTES = 1 << 18
 
 
 def _selected(column: Column, selector: Selector) -> Array | None:
@@ -139,14 +141,21 @@ class SparseRows(Column):
             part.advise(self._indptr[starts], self._indptr[stops])
 
 
-def scipy_column(name: str, matrix: Any) -> Column:
-    if matrix.ndim != 2:
-        raise ValueError(f"{name} is sparse with {matrix.ndim} axes; it must have 2")
-    csr = matrix.tocsr()
-    return SparseRows(
-        name,
-        data=ArrayColumn(name, csr.data),
-        indices=ArrayColumn(name, csr.indices),
-        indptr=csr.indptr,
-        width=csr.shape[1],
-    )
+class ScipyRows(SparseRows):
+    """A SciPy matrix, whose own loops are quicker where they can take its type."""
+
+    def __init__(self, name: str, matrix: Any) -> None:
+        if matrix.ndim != 2:
+            raise ValueError(f"{name} is sparse with {matrix.ndim} axes; it must have 2")
+        self._csr = csr = matrix.tocsr()
+        data, indices = ArrayColumn(name, csr.data), ArrayColumn(name, csr.indices)
+        super().__init__(name, data=data, indices=indices, indptr=csr.indptr, width=csr.shape[1])
+
+    def take(self, rows: Ints) -> Array:
+        dtype, out_bytes = self.form.dtype, len(rows) * self.row_bytes
+        if dtype == np.float16 or not dtype.isnative or out_bytes < _SCIPY_BYTES:
+            return super().take(rows)
+        taken, out = self._csr[rows], self.empty(len(rows))
+        in_range(taken.indices, self._width, self.name)  # SciPy would write wherever they point.
+        taken.toarray(out=out)
+        return out

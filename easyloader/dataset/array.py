@@ -10,7 +10,7 @@ from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.base import Column, whole
 from easyloader.columns.converted import presentable
 from easyloader.columns.objects import as_array, object_column
-from easyloader.columns.spans import scipy_column
+from easyloader.columns.spans import ScipyRows
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset
 from easyloader.dataset.labels import id_column, single_column
 from easyloader.dataset.tensors import tensor_column
@@ -21,7 +21,7 @@ from easyloader.tree import Tree, leaves
 
 def _field(name: str, array: Any) -> Tree:
     if hasattr(array, "tocsr"):
-        return scipy_column(name, array)
+        return ScipyRows(name, array)
     if isinstance(array, Mapping):
         return _fields(array)
     if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):

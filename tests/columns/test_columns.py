@@ -16,7 +16,7 @@ from easyloader.columns.axes import AlongAxis, Cells
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.composed import Concatenated, Lookup, Stacked
 from easyloader.columns.converted import cast, decoded
-from easyloader.columns.spans import Spans, Windows, scipy_column
+from easyloader.columns.spans import ScipyRows, Spans, SparseRows, Windows
 from easyloader.hdf5.source import Source
 from tests.support import assert_same, ragged
 
@@ -48,7 +48,7 @@ def stored(request, tmp_path_factory):
     if request.param == "array":
         return ArrayColumn("x", VALUES)
     if request.param == "sparse":
-        return scipy_column("x", scipy.sparse.csr_matrix(VALUES))
+        return ScipyRows("x", scipy.sparse.csr_matrix(VALUES))
     path = tmp_path_factory.mktemp("columns") / "x.h5"
     with h5py.File(path, "w") as file:
         dataset = file.create_dataset(
@@ -179,7 +179,13 @@ def test_long_sparse_rows_are_scipys():
     indptr = np.append(0, np.cumsum(rng.integers(0, 900, 60) * (np.arange(60) % 7 > 0)))
     cells = rng.integers(1, 9, indptr[-1]).astype("f4"), rng.integers(0, 9000, indptr[-1])
     matrix, rows = scipy.sparse.csr_matrix((*cells, indptr), (60, 9000)), rng.integers(0, 60, 99)
-    assert_same(scipy_column("x", matrix).take(rows), matrix.toarray()[rows])
+    data, indices = (ArrayColumn("x", part) for part in cells)
+    stored = SparseRows("x", data=data, indices=indices, indptr=indptr, width=9000)
+    for column in (stored, ScipyRows("x", matrix)):
+        assert_same(column.take(rows), matrix.toarray()[rows])
+    matrix.indices[5] = 9000
+    with pytest.raises(ValueError, match="index 9000"):
+        ScipyRows("x", matrix).take(np.arange(60))
 
 
 def test_long_rows_of_arrays_end_to_end():

@@ -9,7 +9,7 @@ import torch
 from easyloader import ArrayDataLoader, H5DataLoader
 from tests.support import write_h5
 
-ROWS = np.repeat(np.arange(48, dtype="f4")[:, None], 1 << 18, axis=1)
+ROWS = np.repeat(np.arange(48, dtype="f4")[:, None], 1 << 19, axis=1)
 KEEPING = {
     "the batch": lambda batch: batch,
     "a view": lambda batch: batch[1:, :9],
@@ -25,10 +25,10 @@ def loader(request, tmp_path_factory):
     options = {"batch_size": 3, "shuffle": True}
     if request.param in ("mapped", "chunked"):
         layout = (
-            {"chunks": (1, 1 << 18), "compression": "lzf"} if request.param == "chunked" else {}
+            {"chunks": (1, 1 << 19), "compression": "lzf"} if request.param == "chunked" else {}
         )
         path = write_h5(tmp_path_factory.mktemp("memory") / "x.h5", layout, x=ROWS)
-        return H5DataLoader(path, "x", memory_budget=40 << 20, **options)
+        return H5DataLoader(path, "x", memory_budget=80 << 20, **options)
     if request.param == "cast":
         return ArrayDataLoader(ROWS.astype("u1"), dtype="f4", **options)
     return ArrayDataLoader(ROWS, num_workers=2 * (request.param == "threads"), **options)
@@ -42,7 +42,7 @@ def test_what_is_kept_of_a_batch_never_changes(loader, keep):
 
 
 def test_a_loop_keeps_little_of_what_was_let_go_and_none_once_its_dataset_is_closed():
-    loader = ArrayDataLoader(ROWS, batch_size=9, shuffle=True)
+    loader = ArrayDataLoader(ROWS, batch_size=5, shuffle=True)
     tracemalloc.start()
     try:
         batches = iter(loader)

@@ -1,5 +1,6 @@
 """Columns whose rows are runs of another's: windows and compressed sparse rows."""
 
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -147,7 +148,7 @@ class ScipyRows(SparseRows):
     def __init__(self, name: str, matrix: Any) -> None:
         if matrix.ndim != 2:
             raise ValueError(f"{name} is sparse with {matrix.ndim} axes; it must have 2")
-        self._csr = csr = matrix.tocsr()
+        self._csr = csr = copy(matrix.tocsr())  # Its owner may give the original other arrays.
         data, indices = ArrayColumn(name, csr.data), ArrayColumn(name, csr.indices)
         super().__init__(name, data=data, indices=indices, indptr=csr.indptr, width=csr.shape[1])
 

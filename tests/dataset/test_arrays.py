@@ -260,3 +260,11 @@ def test_datasets_cast_to_bfloat16_can_be_concatenated():
     expected = torch.from_numpy(np.concatenate([values, values])).bfloat16()
     assert_same(next(iter(DataLoader(dataset + dataset, 6))), expected)
     assert_same(next(iter(DataLoader(dataset + dataset, 2, sampler=[4, 0]))), expected[[4, 0]])
+
+
+def test_a_sparse_matrix_that_is_given_other_arrays_changes_no_row():
+    matrix = scipy.sparse.csr_matrix(np.ones((300, 300)))
+    dataset = ArrayDataset(matrix)
+    matrix.data = matrix.data * 2
+    for count in (1, 300):
+        assert_same(dataset[:count], np.ones((count, 300)))

@@ -1,6 +1,5 @@
 """Columns made of others: end to end, side by side, or looked up."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
@@ -55,18 +54,16 @@ class Concatenated(Column):
         return out
 
     def between(self, start: int, stop: int) -> Block:
-        firsts = self._grid.first_rows
-        numbers = range(bisect_right(firsts, start) - 1, bisect_left(firsts, stop))
         if start >= stop or not self._uniform:
             return super().between(start, stop)
-        if len(numbers) == 1:
-            first = int(firsts[numbers[0]])
-            return self.parts[numbers[0]].between(start - first, stop - first)
-        out = self.empty(stop - start)
-        for number in numbers:
-            first = int(firsts[number])
-            low, high = max(start, first), min(stop, int(firsts[number + 1]))
-            out[low - start : high - start] = self.parts[number].between(low - first, high - first)
+        lowest, highest = self._grid.segments_of(np.array([start, stop - 1])).tolist()
+        firsts = self._grid.first_rows[lowest : highest + 2].tolist()
+        if lowest == highest:
+            return self.parts[lowest].between(start - firsts[0], stop - firsts[0])
+        out, parts = self.empty(stop - start), self.parts[lowest : highest + 1]
+        for part, (first, end) in zip(parts, pairwise(firsts), strict=True):
+            low, high = max(start, first), min(stop, end)
+            out[low - start : high - start] = part.between(low - first, high - first)
         return out
 
     def empty(self, count: int) -> Block:

@@ -25,7 +25,7 @@ from benchmarks.harness import (
     repeated,
 )
 from easyloader.bench.timing import drop_pages, rate_of, sequential_read
-from easyloader.hdf5.pages import PAGE_BYTES, read_pages
+from easyloader.storage.hdf5.pages import PAGE_BYTES, read_pages
 
 SLICES = "h5py, slices"
 FLOOR = "a bare read, then a hand loop"

@@ -10,10 +10,10 @@ from typing import Any, TypedDict
 import h5py
 
 from easyloader.columns.budget import DEFAULT_BUDGET, Budget
-from easyloader.hdf5.layout import filters_of
-from easyloader.hdf5.members import member_names
-from easyloader.hdf5.paths import PathLike, natural_order, numbered_alike
-from easyloader.hdf5.source import Source, csr_shape
+from easyloader.storage.hdf5.layout import filters_of
+from easyloader.storage.hdf5.members import member_names
+from easyloader.storage.hdf5.paths import PathLike, natural_order, numbered_alike
+from easyloader.storage.hdf5.source import Source, csr_shape
 from easyloader.tree import leaves
 
 #: A group is summarised from this many members that look alike, or this many of any kind.
@@ -113,7 +113,7 @@ def _advice(report: KeyReport, dataset: h5py.Dataset) -> Iterator[str]:
     elif band_bytes > _LARGE_CHUNK:
         yield f"its chunks are large, so few fit in a shuffle window; {_REPACK}"
     elif band_bytes < _TINY_CHUNK and math.ceil(len(dataset) / dataset.chunks[0]) > 1000:
-        yield f"its chunks are tiny, so their overhead sets the pace; {_REPACK}"
+        yield f"its chunks are tiny, so their overhead sets the access; {_REPACK}"
 
 
 class _Walk:

@@ -79,9 +79,19 @@ def test_the_demo_runs_outside_the_checkout(tmp_path, source):
 
 
 def test_imports_run_one_way():
-    layers = ["order", "columns", "hdf5", "dataset", "loader", "aligned", "convert", "bench", "cli"]
+    layers = [
+        "order",
+        "columns",
+        "storage",
+        "dataset",
+        "loader",
+        "aligned",
+        "convert",
+        "bench",
+        "cli",
+    ]
     for depth, layer in enumerate(layers):
-        for file in (ROOT / "easyloader" / layer).glob("*.py"):
+        for file in (ROOT / "easyloader" / layer).rglob("*.py"):
             imported = set(re.findall(r"from easyloader\.(\w+)", file.read_text()))
             assert not imported & set(layers[depth + 1 :]), file
     code = (

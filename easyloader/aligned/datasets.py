@@ -67,8 +67,8 @@ def _process(processor: Processor, objects: Objects, sample: dict[str, Any]) -> 
 
 def _matching(column: Column, key: str, pattern: str) -> Array:
     """Marks the rows whose label starts with a match."""
-    if column.form.shape or column.form.nests:
-        raise ValueError(f"a subset needs one label for each row, but {key!r} is {column.form}")
+    if column.spec.shape or column.spec.nests:
+        raise ValueError(f"a subset needs one label for each row, but {key!r} is {column.spec}")
     try:
         regex = re.compile(pattern)
     except re.error as error:
@@ -182,13 +182,13 @@ def _move_first_axis(to: int, skipped: int, array: Array) -> Array:
 
 def _in_place(windows: Column, axis: int) -> Column:
     """Windows of the central object, with their rows back on the axis that they were cut from."""
-    form = windows.form
-    sizes: list[Any] = list(form.item_shape if form.nests else form.shape)
+    spec = windows.spec
+    sizes: list[Any] = list(spec.item_shape if spec.nests else spec.shape)
     sizes.insert(axis, sizes.pop(0))
-    if form.nests:
+    if spec.nests:
         move = partial(each_item, partial(_move_first_axis, axis, 0))
-        return Converted(windows, move, replace(form, item_shape=tuple(sizes)))
-    return Converted(windows, partial(_move_first_axis, axis, 1), replace(form, shape=tuple(sizes)))
+        return Converted(windows, move, replace(spec, item_shape=tuple(sizes)))
+    return Converted(windows, partial(_move_first_axis, axis, 1), replace(spec, shape=tuple(sizes)))
 
 
 def _bounds(length: int, size: int, overlap: int, given: Any) -> Ints:

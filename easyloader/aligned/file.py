@@ -10,7 +10,7 @@ from easyloader.aligned.layout import MODES, Header, parse_type
 from easyloader.aligned.memory import Group, read_all
 from easyloader.aligned.modes import BY_MODE
 from easyloader.errors import listing, whole_number
-from easyloader.hdf5.paths import PathLike
+from easyloader.storage.hdf5.paths import PathLike
 
 
 class File(h5py.File):  # type: ignore[misc]

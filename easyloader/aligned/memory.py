@@ -5,7 +5,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from easyloader.hdf5.sliced import mend_byte_order, require_filters
+from easyloader.storage.hdf5.sliced import mend_byte_order, require_filters
 
 
 class Values(np.ndarray[Any, Any]):

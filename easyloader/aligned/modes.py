@@ -11,8 +11,8 @@ from easyloader.aligned.layout import Header
 from easyloader.columns.base import Array
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.composed import in_range
-from easyloader.hdf5.writing import write_members, write_variable_rows
 from easyloader.order.grid import offsets_of
+from easyloader.storage.hdf5.writing import write_members, write_variable_rows
 
 _GROWING_CHUNK = 1 << 15
 _ANY_BYTES = np.dtype("S")

@@ -12,13 +12,13 @@ from easyloader.aligned.layout import Header
 from easyloader.aligned.memory import read_all
 from easyloader.columns.arrays import ArrayColumn, Counting
 from easyloader.columns.axes import Cells
-from easyloader.columns.base import Array, Column, Form, Kind, objects, whole
+from easyloader.columns.base import Array, Column, Kind, Spec, objects, whole
 from easyloader.columns.composed import Lookup
 from easyloader.columns.converted import Converted, cast, decoded, presentable, ragged
 from easyloader.columns.objects import object_column
 from easyloader.columns.spans import SparseRows
 from easyloader.errors import DataFileError, listing
-from easyloader.hdf5.source import Source
+from easyloader.storage.hdf5.source import Source
 
 
 def _as_text(block: Array) -> Array:
@@ -28,14 +28,14 @@ def _as_text(block: Array) -> Array:
 def _loaded(column: Column, dtype: np.dtype[Any]) -> Column:
     """A column in the type that its samples are to have."""
     column = presentable(column)
-    holds_bytes = column.form.dtype.kind in "SO"
+    holds_bytes = column.spec.dtype.kind in "SO"
     if dtype.kind == "U" and holds_bytes:
         return decoded(column)
-    if dtype.kind == "U" and not column.form.nests:
-        return Converted(column, _as_text, Form(Kind.TEXT, np.dtype(object), column.form.shape))
+    if dtype.kind == "U" and not column.spec.nests:
+        return Converted(column, _as_text, Spec(Kind.TEXT, np.dtype(object), column.spec.shape))
     if holds_bytes != (dtype.kind in "SU"):
         raise DataFileError(
-            f"{column.name} is saved as {column.form}, and cannot be loaded as {dtype}"
+            f"{column.name} is saved as {column.spec}, and cannot be loaded as {dtype}"
         )
     return column if holds_bytes else cast(column, dtype)
 
@@ -139,7 +139,7 @@ class Objects:
             column = _loaded(ragged(self._stored(key), header.saved, (None,)), header.loaded)
         else:
             column = _loaded(self._stored(key), header.loaded)
-        shape = (len(column), *column.form.shape)
+        shape = (len(column), *column.spec.shape)
         if len(column) != header.shape[0] or (header.mode == "N-D" and shape != header.shape):
             raise DataFileError(f"{key!r} declares the shape {header.shape}, but holds {shape}")
         return column
@@ -147,7 +147,7 @@ class Objects:
     def coordinates(self, key: str) -> list[Column]:
         """Where each stored value of a "coo" object lies, along each axis."""
         indices = presentable(self._stored(f"{key}/indices"))
-        cells, count = Cells(indices), indices.form.shape[0]
+        cells, count = Cells(indices), indices.spec.shape[0]
         return [
             Lookup(cells, Counting(range(first, first + count)))
             for first in np.arange(len(indices)) * count

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from easyloader.hdf5.paths import PathLike
+from easyloader.storage.hdf5.paths import PathLike
 
 if TYPE_CHECKING:
     from easyloader.bench.sweep import Benchmark

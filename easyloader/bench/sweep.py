@@ -19,9 +19,9 @@ from easyloader.columns.budget import DEFAULT_BUDGET
 from easyloader.dataset import H5Dataset
 from easyloader.dataset.labels import codes_of
 from easyloader.errors import require, whole_number
-from easyloader.hdf5.paths import PathLike
-from easyloader.hdf5.source import Source, csr_shape
 from easyloader.loader import DataLoader
+from easyloader.storage.hdf5.paths import PathLike
+from easyloader.storage.hdf5.source import Source, csr_shape
 from easyloader.tree import leaves
 
 Grain = int | Literal["auto"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from easyloader.columns.base import Array, Column, Form, Pace, Selector
+from easyloader.columns.base import Access, Array, Column, Selector, Spec
 from easyloader.columns.gather import gather
 from easyloader.columns.memory import aligned_copy
 from easyloader.errors import DataFileError
@@ -22,10 +22,10 @@ class ArrayColumn(Column):
     """An array, left where it is."""
 
     def __init__(
-        self, name: str, array: Array, form: Form | None = None, row_bytes: float | None = None
+        self, name: str, array: Array, spec: Spec | None = None, row_bytes: float | None = None
     ) -> None:
-        form = form or Form.plain(array.dtype, array.shape[1:])
-        super().__init__(name, len(array), form, row_bytes=row_bytes)
+        spec = spec or Spec.plain(array.dtype, array.shape[1:])
+        super().__init__(name, len(array), spec, row_bytes=row_bytes)
         self.array = np.asarray(array)
         mapped = _memmap_under(array)
         self._file = None if mapped is None else _identity(str(mapped.filename))
@@ -52,8 +52,8 @@ class ArrayColumn(Column):
         return selector(self.array)
 
     @property
-    def pace(self) -> Pace:
-        return Pace.MEMORY if self._file is None else Pace.MAPPED
+    def access(self) -> Access:
+        return Access.MEMORY if self._file is None else Access.MAPPED
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "array": _InPlace(self.array, self._file)}
@@ -63,7 +63,7 @@ class Counting(Column):
     """The values of a range, such as the rows' own numbers."""
 
     def __init__(self, values: range) -> None:
-        super().__init__("the row numbers", len(values), Form.plain(np.dtype(np.int64)))
+        super().__init__("the row numbers", len(values), Spec.plain(np.dtype(np.int64)))
         self._values = values
 
     def take(self, rows: Ints) -> Array:

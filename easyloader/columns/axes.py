@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from easyloader.columns.base import Array, Column, Form, Pace
+from easyloader.columns.base import Access, Array, Column, Spec
 from easyloader.order.grid import Ints
 
 _STEP_BYTES = 1 << 23
@@ -20,19 +20,19 @@ def _steps(count: int, row_bytes: int, step_bytes: int) -> Iterator[slice]:
 
 class _Recut(Column):
     @property
-    def pace(self) -> Pace:
+    def access(self) -> Access:
         """Even long rows are picked from a file's mapping here, which no thread may read ahead."""
-        return Pace.MAPPED if (pace := super().pace) is Pace.READ else pace
+        return Access.MAPPED if (access := super().access) is Access.READ else access
 
 
 class AlongAxis(_Recut):
     """Row ``i`` is the slice at ``i`` along a later axis of another column."""
 
     def __init__(self, inner: Column, axis: int) -> None:
-        shape = [len(inner), *inner.form.shape]
+        shape = [len(inner), *inner.spec.shape]
         length = shape.pop(axis)
         super().__init__(
-            inner.name, length, replace(inner.form, shape=tuple(shape)), parts=(inner,)
+            inner.name, length, replace(inner.spec, shape=tuple(shape)), parts=(inner,)
         )
         self._axis = axis
 
@@ -57,9 +57,9 @@ class Cells(_Recut):
     """Each value of another column as a row, in C order."""
 
     def __init__(self, inner: Column) -> None:
-        self._width = math.prod(inner.form.shape)
-        form = replace(inner.form, shape=())
-        super().__init__(inner.name, len(inner) * self._width, form, parts=(inner,))
+        self._width = math.prod(inner.spec.shape)
+        spec = replace(inner.spec, shape=())
+        super().__init__(inner.name, len(inner) * self._width, spec, parts=(inner,))
 
     def take(self, rows: Ints) -> Array:
         inner = self.parts[0]
@@ -81,7 +81,7 @@ class Coordinate(Column):
     """Where each cell of an array, counted in C order, lies along one axis."""
 
     def __init__(self, shape: tuple[int, ...], axis: int) -> None:
-        super().__init__(f"axis {axis}", math.prod(shape), Form.plain(np.dtype(np.int64)))
+        super().__init__(f"axis {axis}", math.prod(shape), Spec.plain(np.dtype(np.int64)))
         self._stride, self._size = math.prod(shape[axis + 1 :]), shape[axis]
 
     def take(self, rows: Ints) -> Array:

@@ -35,7 +35,7 @@ class Kind(Enum):
     OTHER = auto()
 
 
-class Pace(IntEnum):
+class Access(IntEnum):
     """What a ``take`` costs, which decides how a loader reads ahead."""
 
     MEMORY = auto()
@@ -48,7 +48,7 @@ class Pace(IntEnum):
 
 
 @dataclass(frozen=True)
-class Form:
+class Spec:
     """What the rows of a column look like, whichever rows they are."""
 
     kind: Kind
@@ -60,7 +60,7 @@ class Form:
     item_shape: tuple[int | None, ...] = ()
 
     @classmethod
-    def plain(cls, dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> "Form":
+    def plain(cls, dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> "Spec":
         kind = Kind.TEXT if dtype.kind in "UST" else Kind.OTHER
         return cls(Kind.NUMBERS if dtype.kind in "biufc" else kind, dtype, shape)
 
@@ -88,7 +88,7 @@ class Column(ABC):
         self,
         name: str,
         length: int,
-        form: Form,
+        spec: Spec,
         *,
         row_bytes: float | None = None,
         parts: tuple["Column", ...] = (),
@@ -96,13 +96,13 @@ class Column(ABC):
         #: How errors refer to the column, such as ``column 'age'``.
         self.name = name
         self.length = length
-        self.form = form
+        self.spec = spec
         #: The columns that this one reads.
         self.parts = parts
         if row_bytes is None:
-            dtype = form.block_dtype
+            dtype = spec.block_dtype
             item_bytes = OBJECT_BYTES if getattr(dtype, "hasobject", False) else dtype.itemsize
-            row_bytes = item_bytes * math.prod(form.shape)
+            row_bytes = item_bytes * math.prod(spec.shape)
         #: The memory that one taken row needs; an estimate where rows vary.
         self.row_bytes = max(1, math.ceil(row_bytes))
 
@@ -129,7 +129,7 @@ class Column(ABC):
 
     def empty(self, count: int) -> Block:
         """An unfilled block of this column's rows."""
-        return aligned_empty((count, *self.form.shape), self.form.block_dtype)
+        return aligned_empty((count, *self.spec.shape), self.spec.block_dtype)
 
     def select(self, selector: Selector) -> Array | None:
         """What a function copies out of the column as one array; None where it is no such array."""
@@ -139,8 +139,8 @@ class Column(ABC):
         """Tell the kernel that these runs of rows will soon be taken."""
 
     @property
-    def pace(self) -> Pace:
-        return max((part.pace for part in self.parts), default=Pace.MEMORY)
+    def access(self) -> Access:
+        return max((part.access for part in self.parts), default=Access.MEMORY)
 
     def walk(self) -> Iterator["Column"]:
         yield self

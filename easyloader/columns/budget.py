@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from easyloader.columns.base import Column, Pace
+from easyloader.columns.base import Access, Column
 from easyloader.columns.cached import Cached
 from easyloader.order.grid import Grid
 from easyloader.order.mixing import Window
@@ -47,7 +47,7 @@ class Budget:
         parts = {id(part): part for column in columns for part in column.walk()}.values()
         self._caches = [part for part in parts if isinstance(part, Cached) and len(part)]
         self._mapped = [
-            part for part in parts if not part.parts and part.pace in (Pace.MAPPED, Pace.READ)
+            part for part in parts if not part.parts and part.access in (Access.MAPPED, Access.READ)
         ]
         self._mapped_bytes = sum(len(part) * part.row_bytes for part in self._mapped)
         self._all_fits = sum(cache.nbytes for cache in self._caches) <= total

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from easyloader.columns.base import Array, Column, Form, Pace, Selector
+from easyloader.columns.base import Access, Array, Column, Selector, Spec
 from easyloader.columns.gather import gather
 from easyloader.order.grid import Grid, Ints, distinct, equal_runs, expand
 from easyloader.threads import Task, run_all
@@ -82,10 +82,10 @@ class _Arena:
     With room for all, each row has its own place. Otherwise new blocks replace the oldest.
     """
 
-    def __init__(self, form: Form, grid: Grid, slots: int) -> None:
+    def __init__(self, spec: Spec, grid: Grid, slots: int) -> None:
         self.slots, self.holds_all = slots, slots >= len(grid)
         length = grid.first_rows[-1] if self.holds_all else slots * grid.size
-        self.values = np.empty((length, *form.shape), form.dtype)
+        self.values = np.empty((length, *spec.shape), spec.dtype)
         self.loaded = np.zeros(len(grid), bool)
         self.complete = False
         #: What to add to a row of each block to find it in ``values``.
@@ -117,8 +117,8 @@ class Cached(Column):
         first = readers[0]
         lengths = [reader.length for reader in readers]
         nbytes = sum(reader.length * reader.row_bytes for reader in readers)
-        form = Form.plain(first.dtype, first.shape)
-        super().__init__(name, sum(lengths), form, row_bytes=nbytes / max(sum(lengths), 1))
+        spec = Spec.plain(first.dtype, first.shape)
+        super().__init__(name, sum(lengths), spec, row_bytes=nbytes / max(sum(lengths), 1))
         self._readers = readers
         self.bands = Grid(lengths, [reader.band_rows for reader in readers])
         self.grid = self.bands.cut([_block_rows(one, room, nbytes <= room) for one in readers])
@@ -158,9 +158,9 @@ class Cached(Column):
         return len(self.grid) if room >= self.nbytes else max(1, int(room // self.block_bytes))
 
     @property
-    def pace(self) -> Pace:
+    def access(self) -> Access:
         arena = self._arena
-        return Pace.MEMORY if arena is not None and arena.complete else Pace.DECODE
+        return Access.MEMORY if arena is not None and arena.complete else Access.DECODE
 
     def take(self, rows: Ints) -> Array:
         arena = self._arena
@@ -173,7 +173,7 @@ class Cached(Column):
         with self._lock:
             if self._arena is None or self._arena.slots != self.slots:
                 self._arena = None
-                self._arena = _Arena(self.form, self.grid, self.slots)
+                self._arena = _Arena(self.spec, self.grid, self.slots)
             arena = self._arena
             try:
                 return self._take(arena, rows)
@@ -269,7 +269,7 @@ class Cached(Column):
         arena.loaded[blocks] = True
         arena.rows_read += int((stops - starts).sum())
         arena.complete = arena.holds_all and arena.rows_read == len(self) and not self._volatile
-        if self.form.dtype.hasobject:
+        if self.spec.dtype.hasobject:
             self._weigh(arena, expand(targets, stops - starts))
 
     def _weigh(self, arena: _Arena, places: Ints) -> None:

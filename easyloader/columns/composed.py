@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from easyloader.columns.base import Array, Block, Column, Form, Kind, Pace
+from easyloader.columns.base import Access, Array, Block, Column, Kind, Spec
 from easyloader.columns.casts import checked_cast
 from easyloader.order.grid import Grid, Ints, equal_runs, offsets_of
 from easyloader.order.orders import Order
@@ -26,9 +26,9 @@ class Concatenated(Column):
         lengths = [len(part) for part in parts]
         row_bytes = max(part.row_bytes for part in parts)
         first = parts[0]
-        self._uniform = all(part.form == first.form for part in parts)
-        form = first.form if self._uniform else Form(Kind.OTHER, np.dtype(object), first.form.shape)
-        super().__init__(first.name, sum(lengths), form, row_bytes=row_bytes, parts=tuple(parts))
+        self._uniform = all(part.spec == first.spec for part in parts)
+        spec = first.spec if self._uniform else Spec(Kind.OTHER, np.dtype(object), first.spec.shape)
+        super().__init__(first.name, sum(lengths), spec, row_bytes=row_bytes, parts=tuple(parts))
         self._grid = Grid(lengths, [1] * len(parts))
 
     def _by_part(self, rows: Ints) -> list[tuple[Column, Ints, int]]:
@@ -74,8 +74,8 @@ class Concatenated(Column):
             part.advise(starts[positions] - first, np.minimum(stops[positions] - first, len(part)))
 
     @property
-    def pace(self) -> Pace:
-        return Pace.DECODE if len(self.parts) > _MANY_PARTS else super().pace
+    def access(self) -> Access:
+        return Access.DECODE if len(self.parts) > _MANY_PARTS else super().access
 
 
 def concatenated(parts: Sequence[Column]) -> Column:
@@ -92,23 +92,23 @@ class Stacked(Column):
         if not parts:
             raise ValueError("an empty list names no columns")
         for part in parts:
-            if part.form.kind not in (Kind.NUMBERS, Kind.TEXT) or len(part.form.shape) > 1:
-                raise ValueError(f"{part.name} cannot be a column of a matrix: it is {part.form}")
+            if part.spec.kind not in (Kind.NUMBERS, Kind.TEXT) or len(part.spec.shape) > 1:
+                raise ValueError(f"{part.name} cannot be a column of a matrix: it is {part.spec}")
         require_equal_lengths(parts)
         self._exact = dtype is None
-        self._bounds = offsets_of([(part.form.shape or (1,))[0] for part in parts]).tolist()
+        self._bounds = offsets_of([(part.spec.shape or (1,))[0] for part in parts]).tolist()
         shape = (self._bounds[-1],)
-        texts = [part.name for part in parts if part.form.kind is Kind.TEXT]
+        texts = [part.name for part in parts if part.spec.kind is Kind.TEXT]
         name = f"the matrix that starts with {parts[0].name}"
         if not texts:
-            promoted = np.result_type(*{part.form.dtype for part in parts})
-            form = Form(Kind.NUMBERS, promoted if dtype is None else dtype, shape)
+            promoted = np.result_type(*{part.spec.dtype for part in parts})
+            spec = Spec(Kind.NUMBERS, promoted if dtype is None else dtype, shape)
         elif len(texts) == len(parts):
-            form = Form(Kind.TEXT, np.dtype(object), shape)
+            spec = Spec(Kind.TEXT, np.dtype(object), shape)
         else:
-            form = Form(Kind.OTHER, np.dtype(object), shape)
+            spec = Spec(Kind.OTHER, np.dtype(object), shape)
             name = f"the matrix that groups numbers with the text of {', '.join(texts)}"
-        super().__init__(name, len(parts[0]), form, parts=tuple(parts))
+        super().__init__(name, len(parts[0]), spec, parts=tuple(parts))
 
     def join(self, blocks: Sequence[Array]) -> Array:
         """The matrix of these blocks, one from each part."""
@@ -122,7 +122,7 @@ class Stacked(Column):
         def fill(rows: slice) -> None:
             for part, block, place in zip(self.parts, blocks, places, strict=True):
                 values = block[rows]
-                if values.dtype != out.dtype and self.form.kind is Kind.NUMBERS:
+                if values.dtype != out.dtype and self.spec.kind is Kind.NUMBERS:
                     values = checked_cast(values, out.dtype, part.name, exact=self._exact)
                 out[rows, place] = values
 
@@ -146,7 +146,7 @@ class Ordered(Column):
     """An order's rows, as a column of row numbers."""
 
     def __init__(self, order: Order) -> None:
-        super().__init__("the order", len(order), Form.plain(np.dtype(np.int64)))
+        super().__init__("the order", len(order), Spec.plain(np.dtype(np.int64)))
         self._order = order
 
     def take(self, rows: Ints) -> Array:
@@ -158,7 +158,7 @@ class Lookup(Column):
 
     def __init__(self, values: Column, keys: Column) -> None:
         super().__init__(
-            values.name, len(keys), values.form, row_bytes=values.row_bytes, parts=(values, keys)
+            values.name, len(keys), values.spec, row_bytes=values.row_bytes, parts=(values, keys)
         )
 
     def take(self, rows: Ints) -> Block:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from easyloader.columns.base import Array, Block, Column, Form, Kind, Selector, objects
+from easyloader.columns.base import Array, Block, Column, Kind, Selector, Spec, objects
 from easyloader.columns.casts import checked_cast, nanoseconds
 from easyloader.columns.memory import aligned_copy
 from easyloader.order.grid import Ints
@@ -24,10 +24,10 @@ class Converted(Column):
         self,
         inner: Column,
         convert: Callable[[Block], Block],
-        form: Form,
+        spec: Spec,
         name: str | None = None,
     ) -> None:
-        super().__init__(name or inner.name, len(inner), form, parts=(inner,))
+        super().__init__(name or inner.name, len(inner), spec, parts=(inner,))
         self.row_bytes = max(self.row_bytes, inner.row_bytes)
         self._inner, self._convert = inner, convert
 
@@ -38,12 +38,12 @@ class Converted(Column):
         return self._convert(self._inner.between(start, stop))
 
     def empty(self, count: int) -> Block:
-        if isinstance(self.form.block_dtype, np.dtype):
+        if isinstance(self.spec.block_dtype, np.dtype):
             return super().empty(count)
-        return self.between(0, 0).new_empty((count, *self.form.shape))  # Only torch has its type.
+        return self.between(0, 0).new_empty((count, *self.spec.shape))  # Only torch has its type.
 
     def select(self, selector: Selector) -> Array | None:
-        if self.form.shape != self._inner.form.shape:
+        if self.spec.shape != self._inner.spec.shape:
             return None
         selected = self._inner.select(selector)
         return None if selected is None else self._convert(selected)
@@ -65,13 +65,13 @@ def _inside(convert: Callable[[Block], Block], item: Any) -> Any:
 
 def convert_values(column: Column, convert: Callable[[Block], Block], dtype: Any) -> Column:
     """Apply a conversion to arrays of values, those inside ragged and sparse items too."""
-    if column.form.nests:
+    if column.spec.nests:
         convert = partial(each_item, partial(_inside, convert))
-    return Converted(column, convert, replace(column.form, dtype=dtype))
+    return Converted(column, convert, replace(column.spec, dtype=dtype))
 
 
 def cast(column: Column, dtype: np.dtype[Any], *, exact: bool = False) -> Column:
-    if column.form.dtype == dtype:
+    if column.spec.dtype == dtype:
         return column
     convert = partial(checked_cast, dtype=dtype, name=column.name, exact=exact)
     return convert_values(column, convert, dtype)
@@ -89,9 +89,9 @@ def _decode(block: Array) -> Array:
 
 def decoded(column: Column) -> Column:
     """Bytes as ``str``."""
-    if column.form.nests:
+    if column.spec.nests:
         return convert_values(column, _decode, np.dtype(object))
-    return Converted(column, _decode, Form(Kind.TEXT, np.dtype(object), column.form.shape))
+    return Converted(column, _decode, Spec(Kind.TEXT, np.dtype(object), column.spec.shape))
 
 
 def _copies(dtype: np.dtype[Any], block: Array) -> Array:
@@ -105,8 +105,8 @@ class Copied(Converted):
 def ragged(column: Column, dtype: np.dtype[Any], item_shape: tuple[int | None, ...]) -> Column:
     """A column of arrays that others hold, as ragged rows that the caller owns."""
     dtype = dtype.newbyteorder("=")
-    form = Form(Kind.RAGGED, dtype, column.form.shape, item_shape)
-    return Copied(column, partial(_copies, dtype), form)
+    spec = Spec(Kind.RAGGED, dtype, column.spec.shape, item_shape)
+    return Copied(column, partial(_copies, dtype), spec)
 
 
 def common_shape(shapes: set[tuple[int, ...]], name: str) -> tuple[int | None, ...]:
@@ -120,14 +120,14 @@ class _Shared(Column):
     """Lets the fields of a compound column, taken one after another, share one read."""
 
     def __init__(self, inner: Column) -> None:
-        super().__init__(inner.name, len(inner), inner.form, parts=(inner,))
-        self.row_bytes = -(-inner.row_bytes // len(inner.form.dtype.names))
+        super().__init__(inner.name, len(inner), inner.spec, parts=(inner,))
+        self.row_bytes = -(-inner.row_bytes // len(inner.spec.dtype.names))
         self._latest: tuple[Ints, Array, int] | None = None
 
     def take(self, rows: Ints) -> Array:
         latest = self._latest
         if latest is None or not np.array_equal(latest[0], rows):
-            latest = rows.copy(), self.parts[0].take(rows), len(self.form.dtype.names)
+            latest = rows.copy(), self.parts[0].take(rows), len(self.spec.dtype.names)
         known_rows, block, uses = latest
         self._latest = (known_rows, block, uses - 1) if uses > 1 else None
         return block
@@ -144,17 +144,17 @@ def _field(name: str, block: Array) -> Array:
 
 
 def _fields(column: Column) -> dict[str, Column]:
-    form = column.form
+    spec = column.spec
     shared = _Shared(column)
     fields: dict[str, Column] = {}
-    for name in form.dtype.names:
-        dtype, label = form.dtype[name], f"field {name!r} of {column.name}"
+    for name in spec.dtype.names:
+        dtype, label = spec.dtype[name], f"field {name!r} of {column.name}"
         convert: Callable[[Array], Array] = partial(_field, name)
-        if form.nests:
+        if spec.nests:
             convert = partial(each_item, convert)
-            own = replace(form, dtype=dtype.base, item_shape=form.item_shape + dtype.shape)
+            own = replace(spec, dtype=dtype.base, item_shape=spec.item_shape + dtype.shape)
         else:
-            own = Form.plain(dtype.base, form.shape + dtype.shape)
+            own = Spec.plain(dtype.base, spec.shape + dtype.shape)
         fields[name] = Converted(shared, convert, own, label)
     return fields
 
@@ -169,13 +169,13 @@ def presentable(column: Column, refine: Callable[[Column], Column] = _unchanged)
     ``refine`` first has its say on the column and on each field of a compound.
     """
     column = refine(column)
-    dtype = column.form.dtype
+    dtype = column.spec.dtype
     if dtype.names:
         return {name: presentable(field, refine) for name, field in _fields(column).items()}
     if dtype.kind in "Mm":
         column = convert_values(column, partial(nanoseconds, name=column.name), np.dtype(np.int64))
-        if not column.form.nests:
-            column.form = replace(column.form, kind=Kind.NUMBERS)
+        if not column.spec.nests:
+            column.spec = replace(column.spec, kind=Kind.NUMBERS)
     elif not dtype.isnative:
         native = dtype.newbyteorder("=")
         column = convert_values(column, partial(aligned_copy, dtype=native), native)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.arrays import ArrayColumn
-from easyloader.columns.base import OBJECT_BYTES, Array, Column, Form, Kind, objects
+from easyloader.columns.base import OBJECT_BYTES, Array, Column, Kind, Spec, objects
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.converted import common_shape, ragged
 from easyloader.errors import listing
@@ -67,7 +67,7 @@ def _text(name: str, array: Array, items: list[Any], types: set[type]) -> Column
         if not all(isinstance(item, text) for item in items):
             raise _unusable(name, types)
         array = objects(items, array.shape)
-    return ArrayColumn(name, array, Form(Kind.TEXT, array.dtype, array.shape[1:]))
+    return ArrayColumn(name, array, Spec(Kind.TEXT, array.dtype, array.shape[1:]))
 
 
 def _is_missing(item: Any) -> bool:

@@ -11,13 +11,13 @@ import numpy as np
 from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.base import (
     OBJECT_BYTES,
+    Access,
     Array,
     Block,
     Column,
-    Form,
     Kind,
-    Pace,
     Selector,
+    Spec,
     objects,
 )
 from easyloader.columns.composed import in_range
@@ -34,16 +34,16 @@ _SCIPY_BYTES = 1 << 18
 
 def _selected(column: Column, selector: Selector) -> Array | None:
     """Not from rows that threads read ahead, which must stay clear of a file's mapping."""
-    return None if column.pace is Pace.READ else column.select(selector)
+    return None if column.access is Access.READ else column.select(selector)
 
 
 class Windows(Column):
     """Row ``i`` is the ``size`` rows of another column that start at ``i``."""
 
     def __init__(self, inner: Column, size: int) -> None:
-        form = replace(inner.form, shape=(size, *inner.form.shape))
+        spec = replace(inner.spec, shape=(size, *inner.spec.shape))
         super().__init__(
-            inner.name, len(inner), form, row_bytes=inner.row_bytes * size, parts=(inner,)
+            inner.name, len(inner), spec, row_bytes=inner.row_bytes * size, parts=(inner,)
         )
         self._size = size
 
@@ -52,13 +52,13 @@ class Windows(Column):
         block = _selected(inner, partial(gather_runs, starts=rows, size=self._size))
         if block is None:
             block = inner.take((rows[:, None] + np.arange(self._size)).ravel())
-        return block.reshape(len(rows), *self.form.shape)
+        return block.reshape(len(rows), *self.spec.shape)
 
     def row(self, row: int) -> Block:
         return self.parts[0].between(row, row + self._size)
 
     def empty(self, count: int) -> Block:
-        return self.parts[0].empty(count * self._size).reshape(count, *self.form.shape)
+        return self.parts[0].empty(count * self._size).reshape(count, *self.spec.shape)
 
     def advise(self, starts: Ints, stops: Ints) -> None:
         self.parts[0].advise(starts, np.minimum(stops + self._size - 1, len(self)))
@@ -84,10 +84,10 @@ class Spans(Column):
     """Ragged rows: each is the run of another column between a start and a stop."""
 
     def __init__(self, inner: Column, starts: Ints, stops: Ints) -> None:
-        form = Form(Kind.RAGGED, inner.form.block_dtype, (), (None, *inner.form.shape))
+        spec = Spec(Kind.RAGGED, inner.spec.block_dtype, (), (None, *inner.spec.shape))
         self._starts, self._lengths = starts, stops - starts
         row_bytes = OBJECT_BYTES + inner.row_bytes * self._lengths.sum() / max(len(starts), 1)
-        super().__init__(inner.name, len(starts), form, row_bytes=row_bytes, parts=(inner,))
+        super().__init__(inner.name, len(starts), spec, row_bytes=row_bytes, parts=(inner,))
 
     def take(self, rows: Ints) -> Array:
         lengths = self._lengths[rows]
@@ -111,13 +111,13 @@ class SparseRows(Column):
         indptr = in_range(indptr, min(len(data), len(indices)) + 1, f"the indptr of {name}")
         if not len(indptr) or (indptr[1:] < indptr[:-1]).any():
             raise ValueError(f"the indptr of {name} is empty or falls: the matrix is damaged")
-        dtype, length = data.form.dtype, len(indptr) - 1
-        form = (
-            Form(Kind.NUMBERS, dtype, (width,)) if dense else Form(Kind.SPARSE, dtype, (), (width,))
+        dtype, length = data.spec.dtype, len(indptr) - 1
+        spec = (
+            Spec(Kind.NUMBERS, dtype, (width,)) if dense else Spec(Kind.SPARSE, dtype, (), (width,))
         )
         stored = (data.row_bytes + indices.row_bytes + 16) * len(data) / max(length, 1)
         row_bytes = stored + (width * dtype.itemsize if dense else 3 * OBJECT_BYTES)
-        super().__init__(name, length, form, row_bytes=row_bytes, parts=(data, indices))
+        super().__init__(name, length, spec, row_bytes=row_bytes, parts=(data, indices))
         self._indptr, self._width = indptr, width
 
     def take(self, rows: Ints) -> Array:
@@ -125,7 +125,7 @@ class SparseRows(Column):
         lengths = self._indptr[1:][rows] - starts
         values, indices = (_runs(part, starts, lengths) for part in self.parts)
         places = in_range(indices, self._width, self.parts[1].name)
-        if self.form.kind is Kind.SPARSE:
+        if self.spec.kind is Kind.SPARSE:
             pairs = zip(_pieces(indices, lengths), _pieces(values, lengths), strict=True)
             return objects(pairs, (len(rows),))
         places += np.repeat(np.arange(len(rows)) * self._width, lengths)
@@ -153,7 +153,7 @@ class ScipyRows(SparseRows):
         super().__init__(name, data=data, indices=indices, indptr=csr.indptr, width=csr.shape[1])
 
     def take(self, rows: Ints) -> Array:
-        dtype, out_bytes = self.form.dtype, len(rows) * self.row_bytes
+        dtype, out_bytes = self.spec.dtype, len(rows) * self.row_bytes
         if dtype == np.float16 or not dtype.isnative or out_bytes < _SCIPY_BYTES:
             return super().take(rows)
         taken, out = self._csr[rows], self.empty(len(rows))

@@ -11,7 +11,7 @@ import h5py
 
 from easyloader.convert.writer import Progress, Writer, writing
 from easyloader.errors import require, whole_number
-from easyloader.hdf5.paths import PathLike
+from easyloader.storage.hdf5.paths import PathLike
 
 _TABLE_OPTIONS = {"stack", "dtype"}
 _OPTIONS = {

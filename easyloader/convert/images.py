@@ -12,10 +12,10 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from easyloader.ahead import Ahead
-from easyloader.columns.base import Array, Form, objects
+from easyloader.columns.base import Array, Spec, objects
 from easyloader.convert.writer import Writer
 from easyloader.errors import listing
-from easyloader.hdf5.paths import natural_order
+from easyloader.storage.hdf5.paths import natural_order
 from easyloader.threads import usable_cores
 
 _SUFFIXES = {
@@ -136,17 +136,17 @@ def write_images(source: Path, writer: Writer, size: tuple[int, int] | None) -> 
             yield block
 
     with closing(Ahead(threads)) as ahead:
-        writer.write("images", len(names), Form.plain(np.dtype(np.uint8), shape), blocks(ahead))
+        writer.write("images", len(names), Spec.plain(np.dtype(np.uint8), shape), blocks(ahead))
     # A class with no images keeps its number, so that training and test folders agree.
     classes = natural_order(
         one.name for one in source.iterdir() if one.is_dir() and not _is_hidden(one.name)
     )
     numbers = {name: number for number, name in enumerate(classes)}
     labels = np.array([numbers[name.split("/", 1)[0]] for name in names], np.int64)
-    node = writer.write("labels", len(names), Form.plain(labels.dtype), [labels])
+    node = writer.write("labels", len(names), Spec.plain(labels.dtype), [labels])
     node.attrs["classes"] = objects(map(os.fsencode, classes), (len(classes),)).astype(
         h5py.string_dtype()
     )
     ids = np.array([os.fsencode(name) for name in names])
     ids = ids.view(h5py.string_dtype(length=ids.itemsize))
-    writer.write("ids", len(names), Form.plain(ids.dtype), [ids])
+    writer.write("ids", len(names), Spec.plain(ids.dtype), [ids])

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from easyloader.columns.base import Array, Form, Kind, objects
+from easyloader.columns.base import Array, Kind, Spec, objects
 from easyloader.columns.casts import checked_cast, nanoseconds
 from easyloader.convert.cells import Inexact, Reading, filled
 from easyloader.convert.fields import Field, Piece, text_buffers
@@ -50,8 +50,8 @@ class Output:
         sizes: Any = tuple(
             min(found, default=0) if len(found) < 2 else None for found in self._sizes
         )
-        self.form = (
-            Form(Kind.RAGGED, dtype, (), sizes) if None in sizes else Form.plain(dtype, sizes)
+        self.spec = (
+            Spec(Kind.RAGGED, dtype, (), sizes) if None in sizes else Spec.plain(dtype, sizes)
         )
 
     def _parsed(self, reading: Reading, cells: pa.Array) -> pa.Array:
@@ -112,7 +112,7 @@ class Output:
         return text.fill_null("") if text.null_count else text
 
     def _text(self, values: pa.Array) -> Array:
-        cells, dtype = self._as_text(values), self.form.dtype
+        cells, dtype = self._as_text(values), self.spec.dtype
         offsets, data = text_buffers(cells)
         data, lengths = data[offsets[0] : offsets[-1]], np.diff(offsets)
         if not data.all():
@@ -124,7 +124,7 @@ class Output:
         return padded.view(dtype)[:, 0]
 
     def _numbers(self, values: pa.Array) -> Array:
-        dtype = self.form.dtype
+        dtype = self.spec.dtype
         if values.null_count and dtype.kind not in "fc":
             raise ValueError(f"{self.name} has missing values, which {dtype} cannot hold")
         present = values.drop_null() if values.null_count else values
@@ -149,15 +149,15 @@ class Output:
             flat = self._text(piece.values) if self._is_text else self._numbers(piece.values)
             if not piece.levels:
                 yield flat
-            elif self.form.kind is not Kind.RAGGED:
-                yield flat.reshape(len(piece.levels[0]), *self.form.shape)
+            elif self.spec.kind is not Kind.RAGGED:
+                yield flat.reshape(len(piece.levels[0]), *self.spec.shape)
             else:
                 yield objects(self._ragged(first, piece.levels, flat), (len(piece.levels[0]),))
 
     def _ragged(self, first: int, levels: list[Array], flat: Array) -> Iterator[Array]:
         bounds = offsets_of(levels[0])
         shapes = [levels[0]]
-        for lengths, size in zip(levels[1:], self.form.item_shape[1:], strict=True):
+        for lengths, size in zip(levels[1:], self.spec.item_shape[1:], strict=True):
             counts = np.diff(bounds)
             own = np.where(counts > 0, np.append(lengths, 0)[bounds[:-1]], size or 0)
             if (uneven := np.repeat(own, counts) != lengths).any():

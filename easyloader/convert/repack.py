@@ -9,14 +9,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from easyloader.columns.base import Array, Column, Form, objects
+from easyloader.columns.base import Array, Column, Spec, objects
 from easyloader.columns.budget import DEFAULT_BUDGET
 from easyloader.columns.converted import each_item
 from easyloader.convert.writer import Writer
 from easyloader.errors import DataFileError
-from easyloader.hdf5.members import member_names
-from easyloader.hdf5.paths import natural_order, numbered_alike
-from easyloader.hdf5.source import Source, csr_shape
+from easyloader.storage.hdf5.members import member_names
+from easyloader.storage.hdf5.paths import natural_order, numbered_alike
+from easyloader.storage.hdf5.source import Source, csr_shape
 
 _BLOCK_BYTES = 1 << 24
 DEEPEST_GROUP = 64
@@ -181,7 +181,7 @@ class _Repacking:
                 self._writer.progress(f"copying {path}", start, len(column))
                 yield column.between(start, min(start + step, len(column)))
 
-        return self._writer.write(path.lstrip("/"), len(column), column.form, blocks())
+        return self._writer.write(path.lstrip("/"), len(column), column.spec, blocks())
 
     def _fold(self, group: h5py.Group, path: str, names: list[str]) -> list[str]:
         """Write a group's records as one dataset for each of their keys; give those folded."""
@@ -199,7 +199,7 @@ class _Repacking:
             if isinstance(rows, Column):
                 node = self._write(f"{path}/{key}", rows)
             else:
-                form = Form.plain(rows.dtype, rows.shape[1:])
+                form = Spec.plain(rows.dtype, rows.shape[1:])
                 node = self._writer.write(f"{path}/{key}".lstrip("/"), len(rows), form, [rows])
             node.attrs.update(shared)
         return records
@@ -233,7 +233,7 @@ class _Repacking:
             }
         except ValueError:
             return None
-        if any(_has_references(column.form.dtype) for column, _ in plan.values()):
+        if any(_has_references(column.spec.dtype) for column, _ in plan.values()):
             return None
         added = {"ids": _attribute_column(records)}
         for (key, name), found in values.items():

@@ -254,16 +254,16 @@ def _keys(paths: Sequence[Path], notes: list[str]) -> dict[Path, str]:
 
 def _write_stack(writer: Writer, key: str, rows: int, outputs: list[Output], wanted: Any) -> None:
     for output in outputs:
-        if output.form.kind is not Kind.NUMBERS:
-            raise ValueError(f"--stack needs numbers, but {output.name} is {output.form}")
+        if output.spec.kind is not Kind.NUMBERS:
+            raise ValueError(f"--stack needs numbers, but {output.name} is {output.spec}")
     if wanted is str or isinstance(wanted, str):
         raise ValueError(f"--dtype {key} must be a numeric type, since it is a matrix")
     empty = [
-        ArrayColumn(one.name, np.empty((0, *one.form.shape), one.form.dtype)) for one in outputs
+        ArrayColumn(one.name, np.empty((0, *one.spec.shape), one.spec.dtype)) for one in outputs
     ]
     stacked = Stacked(empty, wanted)
     blocks = map(stacked.join, zip(*[output.blocks() for output in outputs], strict=True))
-    writer.write(key, rows, stacked.form, blocks)
+    writer.write(key, rows, stacked.spec, blocks)
 
 
 def write_table(
@@ -310,6 +310,6 @@ def write_table(
             writer.file[keys[name,]].attrs["columns"] = list(names)
         for number, path in enumerate(alone):
             writer.progress("writing", number, len(alone))
-            node = writer.write(keys[path], rows, outputs[path].form, outputs[path].blocks())
+            node = writer.write(keys[path], rows, outputs[path].spec, outputs[path].blocks())
             if outputs[path].is_time:
                 node.attrs["unit"] = "nanoseconds"

@@ -13,9 +13,9 @@ import h5py
 import numpy as np
 
 from easyloader.ahead import Ahead
-from easyloader.columns.base import Array, Form, Kind
+from easyloader.columns.base import Array, Kind, Spec
 from easyloader.errors import listing, require
-from easyloader.hdf5.writing import write_members, write_rows, write_variable_rows
+from easyloader.storage.hdf5.writing import write_members, write_rows, write_variable_rows
 
 #: Small enough that a window holds thousands, large enough to decode at full speed.
 _CHUNK_BYTES = 1 << 17
@@ -69,27 +69,27 @@ class Writer:
         #: What the user should know was skipped or renamed.
         self.notes: list[str] = []
 
-    def write(self, key: str, length: int, form: Form, blocks: Iterable[Array]) -> Any:
+    def write(self, key: str, length: int, spec: Spec, blocks: Iterable[Array]) -> Any:
         """Store blocks of rows, and give the dataset or group that holds them."""
         variable = (
-            form.kind is Kind.RAGGED and len(form.item_shape) == 1 and not form.dtype.hasobject
+            spec.kind is Kind.RAGGED and len(spec.item_shape) == 1 and not spec.dtype.hasobject
         )
         if variable:
-            node = self.file.create_dataset(key, (length,), h5py.vlen_dtype(form.dtype))
-        elif form.kind is Kind.RAGGED:
+            node = self.file.create_dataset(key, (length,), h5py.vlen_dtype(spec.dtype))
+        elif spec.kind is Kind.RAGGED:
             node = self.file.create_group(key)
             key = f"{key}/*"
         else:
-            shape = (length, *form.shape)
-            layout = self._layout(shape, form.dtype)
-            node = self.file.create_dataset(key, shape, form.dtype, **layout)
+            shape = (length, *spec.shape)
+            layout = self._layout(shape, spec.dtype)
+            node = self.file.create_dataset(key, shape, spec.dtype, **layout)
             if layout:
                 self.chunked.add(key)
         first = 0
         for block in _joined(blocks):
             if not block.size:
                 pass
-            elif form.kind is Kind.RAGGED:
+            elif spec.kind is Kind.RAGGED:
                 (write_variable_rows if variable else write_members)(node, first, block.tolist())
             else:
                 write_rows(node, first, block)

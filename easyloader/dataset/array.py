@@ -46,8 +46,8 @@ def _from_list(name: str, items: Any) -> Tree:
     """Nested lists of one shape are an array, as to NumPy; others are ragged."""
     field = _field(name, as_array(items))
     if (
-        field.form.nests
-        and field.form.dtype != object
+        field.spec.nests
+        and field.spec.dtype != object
         and len({np.shape(item) for item in items}) == 1
     ):
         return ArrayColumn(name, np.stack(list(whole(field))))

@@ -134,7 +134,7 @@ class EasyDataset(Dataset[Any]):
         return len(self._table.order)
 
     def __repr__(self) -> str:
-        forms = map_tree(lambda column: str(column.form), self._table.fields)
+        forms = map_tree(lambda column: str(column.spec), self._table.fields)
         return f"<{type(self).__name__}: {len(self)} rows of {forms}>"
 
     def __getitem__(self, index: Any) -> Any:

@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 
 def _converted(column: Column) -> Column:
     """The column's values, converted once into row-major memory of their own."""
-    if column.form.nests:
+    if column.spec.nests:
         return column
     if isinstance(column, Stacked):
         block = column.join([part.select(np.asarray) for part in column.parts])  # type: ignore[misc]
     else:
         block = whole(column)
     if isinstance(block, np.ndarray):
-        return ArrayColumn(column.name, block, column.form)
+        return ArrayColumn(column.name, block, column.spec)
     return TensorColumn(column.name, block)
 
 

@@ -43,13 +43,13 @@ def with_dtypes(fields: Tree, dtype: Any) -> Tree:
 
 def _named_cast(field: Tree, dtype: Any) -> Tree:
     if dtype is not None and isinstance(field, Column) and not _is_numeric(field):
-        raise ValueError(f"{field.name} is {field.form}, so it cannot be cast to {dtype}")
+        raise ValueError(f"{field.name} is {field.spec}, so it cannot be cast to {dtype}")
     return with_dtypes(field, dtype)
 
 
 def _is_numeric(column: Column) -> bool:
-    dtype = column.form.dtype
-    return column.form.kind is Kind.NUMBERS or (column.form.nests and dtype.kind in "biufc")
+    dtype = column.spec.dtype
+    return column.spec.kind is Kind.NUMBERS or (column.spec.nests and dtype.kind in "biufc")
 
 
 def _numeric_type(dtype: Any) -> np.dtype[Any] | torch.dtype:
@@ -65,7 +65,7 @@ def _cast(column: Column, dtype: np.dtype[Any] | torch.dtype) -> Column:
     if isinstance(column, TensorColumn):
         return _cast_tensor(column, dtype)
     if isinstance(dtype, torch.dtype):
-        if not np.can_cast(column.form.dtype, np.float32):
+        if not np.can_cast(column.spec.dtype, np.float32):
             column = _cast(column, np.dtype(np.float32))
         return convert_values(column, partial(_narrow, dtype=dtype, name=column.name), dtype)
     if isinstance(column, Stacked):

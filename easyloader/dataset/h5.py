@@ -10,9 +10,9 @@ from easyloader.columns.composed import Stacked
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budget_in
 from easyloader.dataset.labels import id_column, single_column
 from easyloader.dataset.table import closed_on_failure
-from easyloader.hdf5.layout import ReadPath
-from easyloader.hdf5.source import DataPath, Source
 from easyloader.signatures import forwards_to
+from easyloader.storage.hdf5.layout import ReadPath
+from easyloader.storage.hdf5.source import DataPath, Source
 from easyloader.tree import Tree
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from easyloader.columns.arrays import ArrayColumn
-from easyloader.columns.base import Array, Column, Form, Kind
+from easyloader.columns.base import Array, Column, Kind, Spec
 from easyloader.columns.casts import checked_cast, nanoseconds
 from easyloader.columns.objects import object_column
 
@@ -74,7 +74,7 @@ def _objects(name: str, series: "pd.Series[Any]") -> Column:
     holds = pd.api.types.infer_dtype(values[~missing], skipna=False)
     if holds == "string" or (holds == "empty" and pd.api.types.is_string_dtype(series.dtype)):
         values[missing] = ""
-        return ArrayColumn(name, values, Form(Kind.TEXT, values.dtype))
+        return ArrayColumn(name, values, Spec(Kind.TEXT, values.dtype))
     values[missing] = None
     if holds not in _TIMES | _DURATIONS:
         return object_column(name, values)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from easyloader.columns.arrays import ArrayColumn
-from easyloader.columns.base import Column, Form, Kind
+from easyloader.columns.base import Column, Kind, Spec
 from easyloader.columns.spans import SparseRows
 from easyloader.order.grid import Ints
 
@@ -25,7 +25,7 @@ class TensorColumn(Column):
 
     def __init__(self, name: str, tensor: torch.Tensor) -> None:
         super().__init__(
-            name, len(tensor), Form(Kind.NUMBERS, tensor.dtype, tuple(tensor.shape[1:]))
+            name, len(tensor), Spec(Kind.NUMBERS, tensor.dtype, tuple(tensor.shape[1:]))
         )
         self.tensor = tensor
 
@@ -40,7 +40,7 @@ class TensorColumn(Column):
         return tensor.view(signed).index_select(0, indices).view(tensor.dtype)
 
     def empty(self, count: int) -> torch.Tensor:
-        return self.tensor.new_empty((count, *self.form.shape))
+        return self.tensor.new_empty((count, *self.spec.shape))
 
 
 def tensor_column(name: str, tensor: torch.Tensor) -> Column:

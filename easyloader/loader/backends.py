@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from torch.utils.data import DistributedSampler
 
 from easyloader.dataset import ArrayDataset, DFDataset, EasyDataset, H5Dataset
-from easyloader.hdf5.source import DataPath
 from easyloader.loader.base import EasyDataLoader
 from easyloader.loader.lightning import wrapped_sampler
 from easyloader.signatures import forwards_to, options_of
+from easyloader.storage.hdf5.source import DataPath
 
 if TYPE_CHECKING:
     import pandas as pd

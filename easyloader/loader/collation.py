@@ -51,7 +51,7 @@ class Collation:
         pads = self.pad_value is not None
         return [
             one.parts[0]
-            if pads and isinstance(one, Copied) and one.form.dtype.kind in "biufc"
+            if pads and isinstance(one, Copied) and one.spec.dtype.kind in "biufc"
             else one
             for one in leaves(table.fields)
         ]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from easyloader.columns.base import Array, Block, Column, Form, Kind
+from easyloader.columns.base import Array, Block, Column, Kind, Spec
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.memory import ALIGNMENT, aligned_empty
 from easyloader.dataset.tensors import NUMPY_TYPES
@@ -78,39 +78,39 @@ def _fill_rows(values: Array, items: list[Array], lengths: Ints, value: Any) -> 
         values[np.arange(longest) < lengths[:, None]] = join(items, dtype=values.dtype)
 
 
-def _pad(block: Array, form: Form, value: Any) -> tuple[Block, Array]:
+def _pad(block: Array, spec: Spec, value: Any) -> tuple[Block, Array]:
     items = block.ravel().tolist()
-    if isinstance(form.dtype, torch.dtype):
+    if isinstance(spec.dtype, torch.dtype):
         floats = np.fromiter((item.float().numpy() for item in items), object, len(items))
-        plain = Form(form.kind, np.dtype(np.float32), form.shape, form.item_shape)
+        plain = Spec(spec.kind, np.dtype(np.float32), spec.shape, spec.item_shape)
         values, lengths = _pad(floats.reshape(block.shape), plain, value)
-        return torch.from_numpy(values).to(form.dtype), lengths
-    if None in form.item_shape[1:]:
+        return torch.from_numpy(values).to(spec.dtype), lengths
+    if None in spec.item_shape[1:]:
         lengths = np.array([item.shape for item in items], np.int64).reshape(len(items), -1)
-        values = aligned_empty((len(items), *lengths.max(axis=0, initial=0).tolist()), form.dtype)
+        values = aligned_empty((len(items), *lengths.max(axis=0, initial=0).tolist()), spec.dtype)
         for padded, item in zip(values, items, strict=True):
             padded[...] = value
             padded[tuple(map(slice, item.shape))] = item
     else:
         lengths = np.fromiter(map(len, items), np.int64, len(items))
-        inner = tuple(size or 0 for size in form.item_shape[1:])
-        values = aligned_empty((len(items), int(lengths.max(initial=0)), *inner), form.dtype)
+        inner = tuple(size or 0 for size in spec.item_shape[1:])
+        values = aligned_empty((len(items), int(lengths.max(initial=0)), *inner), spec.dtype)
         if items:
             _fill_rows(values, items, lengths, value)
     values = values.reshape(*block.shape, *values.shape[1:])
     return values, lengths.reshape(*block.shape, *lengths.shape[1:])
 
 
-def _sparse(block: Array, form: Form, as_numpy: bool) -> Any:
+def _sparse(block: Array, spec: Spec, as_numpy: bool) -> Any:
     if block.ndim > 1:
-        return [_sparse(inner, form, as_numpy) for inner in block]
+        return [_sparse(inner, spec, as_numpy) for inner in block]
     pairs = block.tolist()
     if as_numpy:
         return pairs
     indices = np.concatenate([pair[0] for pair in pairs]).astype(np.int64)
     rows = offsets_of([len(pair[0]) for pair in pairs])
     values = torch.cat([as_tensor(pair[1]) for pair in pairs])
-    shape = (len(pairs), form.item_shape[0] or 0)
+    shape = (len(pairs), spec.item_shape[0] or 0)
     cells = np.repeat(np.arange(len(pairs)), np.diff(rows)) * shape[1] + indices
     if (np.diff(cells) <= 0).any():  # torch requires each row's indices to ascend.
         where = torch.from_numpy(np.stack(np.divmod(cells, shape[1])))
@@ -128,21 +128,21 @@ def _texts(sequence: type, block: Array, size: int) -> list[Any]:
     return slices(sequence(block.tolist()), size)
 
 
-def _lists(convert: Callable[[Any], Any], form: Form, block: Array, size: int) -> list[Any]:
-    flat = block.ndim == 1 and getattr(form.dtype, "kind", "f") not in "OUS"
+def _lists(convert: Callable[[Any], Any], spec: Spec, block: Array, size: int) -> list[Any]:
+    flat = block.ndim == 1 and getattr(spec.dtype, "kind", "f") not in "OUS"
     return slices(list(map(convert, block.tolist())) if flat else _nested(block, convert), size)
 
 
 def _padded(
-    convert: Callable[[Any], Any], form: Form, value: Any, block: Array, size: int
+    convert: Callable[[Any], Any], spec: Spec, value: Any, block: Array, size: int
 ) -> Iterator[Padded]:
-    return (Padded(*map(convert, _pad(batch, form, value))) for batch in slices(block, size))
+    return (Padded(*map(convert, _pad(batch, spec, value))) for batch in slices(block, size))
 
 
 def _field_cut(column: Column, as_numpy: bool, pad_value: Any, in_tuple: bool) -> Cut:
-    form, dtype = column.form, column.form.dtype
+    spec, dtype = column.spec, column.spec.dtype
     numeric = isinstance(dtype, torch.dtype) or dtype.kind in "biufc"
-    if form.kind is Kind.OTHER or (form.nests and not numeric and dtype.kind == "V"):
+    if spec.kind is Kind.OTHER or (spec.nests and not numeric and dtype.kind == "V"):
         raise ValueError(f"{column.name} cannot be batched; leave it out or give a collate_fn")
     if (
         numeric
@@ -153,18 +153,18 @@ def _field_cut(column: Column, as_numpy: bool, pad_value: Any, in_tuple: bool) -
         raise ValueError(
             f"{column.name} is {dtype}, which {'NumPy' if as_numpy else 'torch'} lacks; set dtype"
         )
-    if form.kind is Kind.NUMBERS:
+    if spec.kind is Kind.NUMBERS:
         return _arrays if as_numpy else _split
-    if form.kind is Kind.TEXT:
+    if spec.kind is Kind.TEXT:
         return slices if as_numpy else partial(_texts, tuple if in_tuple else list)
-    if form.kind is Kind.SPARSE:
-        return lambda block, size: (_sparse(batch, form, as_numpy) for batch in slices(block, size))
+    if spec.kind is Kind.SPARSE:
+        return lambda block, size: (_sparse(batch, spec, as_numpy) for batch in slices(block, size))
     convert = np.asarray if as_numpy else as_tensor
     if pad_value is None or not numeric:
-        return partial(_lists, convert, form)
+        return partial(_lists, convert, spec)
     if isinstance(dtype, np.dtype):
         pad_value = checked_cast(np.array([pad_value]), dtype, f"pad_value for {column.name}")[0]
-    return partial(_padded, convert, form, pad_value)
+    return partial(_padded, convert, spec, pad_value)
 
 
 def field_cuts(field: Tree, as_numpy: bool, pad_value: Any, in_tuple: bool = False) -> list[Cut]:

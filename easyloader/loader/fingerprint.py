@@ -51,7 +51,7 @@ def fingerprint(sampling: Sampling) -> dict[str, Any]:
     length = len(table.order)
     probed = in_source_order.at(np.array([0, length // 2, length - 1] if length else [], np.int64))
     columns = [*leaves(table.fields), table.ids]
-    blocks = tuple(one.take(probed) for one in columns if one.form.kind is not Kind.OTHER)
+    blocks = tuple(one.take(probed) for one in columns if one.spec.kind is not Kind.OTHER)
     found = {
         "rank": world()[0],
         "rows": length,

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from easyloader.ahead import Ahead
-from easyloader.columns.base import Block, Column, Kind, Pace
+from easyloader.columns.base import Access, Block, Column, Kind
 from easyloader.columns.composed import Stacked
 from easyloader.columns.memory import Spares, aligned_copy
 from easyloader.dataset.table import Table
@@ -66,7 +66,7 @@ class Slabs:
         self._lookahead, self._spares = lookahead, Spares()
         self._columns = [*collation.sources(table), *[table.ids] * collation.return_ids]
         self._field_count = len(self._columns) - collation.return_ids
-        self._paces = [column.pace for column in self._columns]
+        self._paces = [column.access for column in self._columns]
         #: The columns that threads read; the loop itself gathers the others, on every core.
         self._ahead = [at for at in range(len(self._columns)) if self._reads_ahead(at)]
         self._cutter = collation.cutter(table)
@@ -80,12 +80,12 @@ class Slabs:
             self._piece = max(1, min(piece_bytes // batch_bytes, _PIECE_BATCHES))
 
     def _reads_ahead(self, at: int) -> bool:
-        column, pace = self._columns[at], self._paces[at]
+        column, access = self._columns[at], self._paces[at]
         if any(isinstance(part, TensorColumn) and not part.tensor.is_cpu for part in column.walk()):
             return False
         # A thread that reads a mapping dies, with its process, if the loop truncates the file.
-        asked = self._delivery is not None or (self._threads > 0 and pace is Pace.MEMORY)
-        return pace >= Pace.READ or asked
+        asked = self._delivery is not None or (self._threads > 0 and access is Access.MEMORY)
+        return access >= Access.READ or asked
 
     def batches(self, first: int) -> Iterator[Any]:
         return chain.from_iterable(self._pieces(first))
@@ -107,7 +107,7 @@ class Slabs:
                     yield self._cut(rows, {}, delivered=False)
                 return
             if depth and (schedule.count is None or first + 1 < schedule.count):
-                threads = 1 if Pace.DECODE in self._paces else self._threads or _READING_THREADS
+                threads = 1 if Access.DECODE in self._paces else self._threads or _READING_THREADS
                 slabs = self._start(stack, threads).map(self._read, jobs, depth)
             else:
                 slabs = ((rows, self._read(rows)) for rows in jobs)
@@ -140,7 +140,7 @@ class Slabs:
 
     def _hints(self, stack: ExitStack) -> Hints | None:
         pairs = zip(self._columns, self._paces, strict=True)
-        on_disk = [column for column, pace in pairs if pace in (Pace.MAPPED, Pace.READ)]
+        on_disk = [column for column, access in pairs if access in (Access.MAPPED, Access.READ)]
         if not on_disk or not isinstance(self._schedule, Planned):
             return None
         return Hints(on_disk, self._schedule.order, self._start(stack, 1))
@@ -154,7 +154,7 @@ class Slabs:
         if wide:  # One slab in use, one being read, and its working copies.
             return max(1, lease // 3 // ((row_bytes + 4 * _INDEX_BYTES) * schedule.batch_size)), 1
         batch_bytes = row_bytes * schedule.batch_size
-        if Pace.DECODE not in self._paces:
+        if Access.DECODE not in self._paces:
             depth = min(lease // (self._piece * batch_bytes), max(2, 2 * self._threads))
             return self._piece, max(1, depth)
         largest = max(1, min(_DECODED_SLAB_BYTES, lease // 4) // batch_bytes)
@@ -200,11 +200,11 @@ class Slabs:
 
     def _is_slow(self, at: int) -> bool:
         """A column that has by now been decoded whole is gathered faster by the loop itself."""
-        was_decoding = self._paces[at] is Pace.DECODE and self._delivery is None
-        return not was_decoding or self._columns[at].pace is Pace.DECODE
+        was_decoding = self._paces[at] is Access.DECODE and self._delivery is None
+        return not was_decoding or self._columns[at].access is Access.DECODE
 
     def _is_numeric_field(self, at: int) -> bool:
-        return at < self._field_count and self._columns[at].form.kind is Kind.NUMBERS
+        return at < self._field_count and self._columns[at].spec.kind is Kind.NUMBERS
 
     def _cut(self, rows: Rows, read: dict[int, Block], delivered: bool) -> Iterator[Any]:
         """The batches of a slab that is no larger than a piece."""

@@ -134,7 +134,7 @@ def _combined(tables: list[Table], fields: Tree, ids: Column, order: Order, grid
 
 def _storage(column: Column) -> tuple[Any, ...]:
     """What must be equal for blocks to be copied into one."""
-    return column.form, getattr(column.empty(0), "device", "cpu"), type(column.empty(0))
+    return column.spec, getattr(column.empty(0), "device", "cpu"), type(column.empty(0))
 
 
 def _of_concatenation(concatenation: Any, keep_tensors: bool) -> Table | None:

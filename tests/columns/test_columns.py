@@ -17,7 +17,7 @@ from easyloader.columns.casts import checked_cast
 from easyloader.columns.composed import Concatenated, Lookup, Stacked
 from easyloader.columns.converted import cast, decoded
 from easyloader.columns.spans import ScipyRows, Spans, SparseRows, Windows
-from easyloader.hdf5.source import Source
+from easyloader.storage.hdf5.source import Source
 from tests.support import assert_same, ragged
 
 VALUES = np.random.default_rng(0).integers(0, 4, (40, 6)).astype(np.int16)

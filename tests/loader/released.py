@@ -37,7 +37,7 @@ def tensors():
 
 
 def file(folder, chunks, files=1, budget=12_000, **options):
-    paths = [folder / f"{chunks}-{number}.h5" for number in range(files)]
+    paths = [folder / f"{chunks}-{number}-of-{files}.h5" for number in range(files)]
     for path, rows in zip(paths, np.array_split(np.arange(ROWS), files), strict=True):
         if not path.exists():
             with h5py.File(path, "w") as h5:

@@ -7,8 +7,8 @@ from typing import Any
 import h5py
 
 from easyloader.errors import DataFileError, listing
-from easyloader.hdf5.files import DataFile
-from easyloader.hdf5.members import member_names
+from easyloader.storage.hdf5.files import DataFile
+from easyloader.storage.hdf5.members import member_names
 
 
 def some_keys(group: h5py.Group) -> list[str]:

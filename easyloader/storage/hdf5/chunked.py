@@ -14,12 +14,12 @@ from easyloader.columns.base import Array
 from easyloader.columns.cached import Reader
 from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError
-from easyloader.hdf5.codecs import ChunkError, Decoder, Filter, decoder
-from easyloader.hdf5.files import DataFile
-from easyloader.hdf5.hints import will_need
-from easyloader.hdf5.index import INDIRECT, ChunkIndex
-from easyloader.hdf5.sliced import Stored, describe
 from easyloader.order.grid import Ints, equal_runs, expand
+from easyloader.storage.hdf5.codecs import ChunkError, Decoder, Filter, decoder
+from easyloader.storage.hdf5.files import DataFile
+from easyloader.storage.hdf5.hints import will_need
+from easyloader.storage.hdf5.index import INDIRECT, ChunkIndex
+from easyloader.storage.hdf5.sliced import Stored, describe
 from easyloader.threads import Task, usable_cores
 
 _SCRATCH_BYTES = 64 << 20

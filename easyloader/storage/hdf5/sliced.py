@@ -15,9 +15,9 @@ from easyloader.columns.base import Array
 from easyloader.columns.cached import Reader, measured_row_bytes
 from easyloader.columns.converted import each_item
 from easyloader.errors import DataFileError
-from easyloader.hdf5.files import DataFile, Stamp
-from easyloader.hdf5.layout import filters_of
 from easyloader.order.grid import Ints
+from easyloader.storage.hdf5.files import DataFile, Stamp
+from easyloader.storage.hdf5.layout import filters_of
 from easyloader.threads import Task
 
 #: Reading this much costs about as much as asking h5py for anything at all.

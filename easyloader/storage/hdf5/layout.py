@@ -10,7 +10,7 @@ import numpy as np
 from h5py import h5d, h5t
 
 from easyloader.errors import DataFileError
-from easyloader.hdf5.codecs import DECODABLE, Filter
+from easyloader.storage.hdf5.codecs import DECODABLE, Filter
 
 #: A larger chunk is refused, since decoding it would take this much memory at once.
 LARGEST_CHUNK = 1 << 30

@@ -5,8 +5,8 @@ import resource
 
 import numpy as np
 
-from easyloader.hdf5.pages import PAGE_BYTES, read_pages
 from easyloader.order.grid import Ints, expand
+from easyloader.storage.hdf5.pages import PAGE_BYTES, read_pages
 
 _PROBES = 8
 #: Huge pages add little to a run of this length.

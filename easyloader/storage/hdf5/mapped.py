@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from easyloader.columns.base import Array, Column, Form, Pace, Selector
+from easyloader.columns.base import Access, Array, Column, Selector, Spec
 from easyloader.columns.cached import Reader
 from easyloader.columns.gather import gather, is_run
 from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError
-from easyloader.hdf5.files import DataFile, Handle
-from easyloader.hdf5.hints import will_need
-from easyloader.hdf5.pages import WantedPages
 from easyloader.order.grid import Ints, expand
+from easyloader.storage.hdf5.files import DataFile, Handle
+from easyloader.storage.hdf5.hints import will_need
+from easyloader.storage.hdf5.pages import WantedPages
 from easyloader.threads import Task, run_all, unfinished, usable_cores
 
 #: From this size a system call a row is as fast as a mapping, and no truncation can crash it.
@@ -41,9 +41,9 @@ class Mapped(Column):
     """Rows stored in extents of equal length: one if contiguous, or unfiltered whole-row chunks."""
 
     def __init__(
-        self, name: str, file: DataFile, length: int, form: Form, addresses: Ints, extent_rows: int
+        self, name: str, file: DataFile, length: int, spec: Spec, addresses: Ints, extent_rows: int
     ) -> None:
-        super().__init__(name, length, form)
+        super().__init__(name, length, spec)
         self._file = file
         if len(addresses) == 1 or (np.diff(addresses) == extent_rows * self.row_bytes).all():
             addresses, extent_rows = addresses[:1], length
@@ -53,8 +53,8 @@ class Mapped(Column):
         self._pages = WantedPages(addresses.item(0), addresses.item(0) + nbytes)
 
     @property
-    def pace(self) -> Pace:
-        return Pace.READ if self.row_bytes >= _READ_BYTES else Pace.MAPPED
+    def access(self) -> Access:
+        return Access.READ if self.row_bytes >= _READ_BYTES else Access.MAPPED
 
     def _locate(self, rows: Any) -> Any:
         extents = rows // self._extent_rows
@@ -132,16 +132,16 @@ class Mapped(Column):
             len(memory) - self.row_bytes + 1, f"V{self.row_bytes}", memory, 0, 1
         )
         block = at_every_byte[self._locate(rows)]
-        return np.ndarray((len(rows), *self.form.shape), self.form.dtype, block)
+        return np.ndarray((len(rows), *self.spec.shape), self.spec.dtype, block)
 
     def row(self, row: int) -> Any:
-        file, form = self._file, self.form
+        file, spec = self._file, self.spec
         handle, buffer = file.open(), bytearray(self.row_bytes)
         if os.preadv(handle.descriptor, [buffer], self._address_of(row)) != self.row_bytes:
             return super().row(row)
         file.check(handle)
-        out = np.ndarray(form.shape, form.dtype, buffer)
-        return out if form.shape else out[()]
+        out = np.ndarray(spec.shape, spec.dtype, buffer)
+        return out if spec.shape else out[()]
 
     def select(self, selector: Selector) -> Array | None:
         if len(self._addresses) > 1:
@@ -149,8 +149,8 @@ class Mapped(Column):
         return self._from_mapping(lambda memory: selector(self._as_array(memory)))
 
     def _as_array(self, memory: Array) -> Array:
-        shape = self.length, *self.form.shape
-        return np.ndarray(shape, self.form.dtype, memory, self._addresses.item())
+        shape = self.length, *self.spec.shape
+        return np.ndarray(shape, self.spec.dtype, memory, self._addresses.item())
 
     def advise(self, starts: Ints, stops: Ints) -> None:
         if self.all_wanted and self._pages.is_under_way:
@@ -172,7 +172,7 @@ class Held(Reader):
 
     def __init__(self, mapped: Mapped) -> None:
         self._mapped, self.length, self.row_bytes = mapped, len(mapped), mapped.row_bytes
-        self.dtype, self.shape = mapped.form.dtype, mapped.form.shape
+        self.dtype, self.shape = mapped.spec.dtype, mapped.spec.shape
         self.band_rows = max(1, _HELD_BAND_BYTES // mapped.row_bytes)
 
     def tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> list[Task]:

@@ -8,23 +8,23 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
-from easyloader.columns.base import Column, Form, whole
+from easyloader.columns.base import Column, Spec, whole
 from easyloader.columns.budget import room_for_blocks
 from easyloader.columns.cached import Cached, Reader
 from easyloader.columns.composed import concatenated
 from easyloader.columns.converted import decoded, presentable, ragged
 from easyloader.columns.spans import SparseRows
 from easyloader.errors import DataFileError, listing
-from easyloader.hdf5.chunked import ChunkReader
-from easyloader.hdf5.files import DataFile
-from easyloader.hdf5.keys import dataset_id, find, some_keys
-from easyloader.hdf5.layout import ReadPath, companions, extent_of, filters_of
-from easyloader.hdf5.mapped import Held, Mapped
-from easyloader.hdf5.members import Members, match, member_names, members_column
-from easyloader.hdf5.paths import PathLike, expand_pattern
-from easyloader.hdf5.routes import choose_route
-from easyloader.hdf5.sliced import SliceReader, Stored, ragged_type, require_filters
 from easyloader.order.grid import Ints
+from easyloader.storage.hdf5.chunked import ChunkReader
+from easyloader.storage.hdf5.files import DataFile
+from easyloader.storage.hdf5.keys import dataset_id, find, some_keys
+from easyloader.storage.hdf5.layout import ReadPath, companions, extent_of, filters_of
+from easyloader.storage.hdf5.mapped import Held, Mapped
+from easyloader.storage.hdf5.members import Members, match, member_names, members_column
+from easyloader.storage.hdf5.paths import PathLike, expand_pattern
+from easyloader.storage.hdf5.routes import choose_route
+from easyloader.storage.hdf5.sliced import SliceReader, Stored, ragged_type, require_filters
 from easyloader.tree import Tree, leaves, map_tree
 
 DataPath: TypeAlias = PathLike | h5py.File | Iterable[PathLike | h5py.File]
@@ -35,10 +35,10 @@ _MANY_FILES = 8
 
 def _refine(column: Column) -> Column:
     """Text as ``str``, and variable-length rows as ragged ones."""
-    form = column.form
-    if h5py.check_string_dtype(form.dtype):
+    spec = column.spec
+    if h5py.check_string_dtype(spec.dtype):
         return decoded(column)
-    inner = None if form.nests else ragged_type(form.dtype)
+    inner = None if spec.nests else ragged_type(spec.dtype)
     return column if inner is None else _refine(ragged(column, inner, (None,)))
 
 
@@ -143,10 +143,10 @@ class Source:
         if len(readers) == len(parts) and len({_exact_form(reader) for reader in readers}) == 1:
             return as_users_see(self._column(key, *readers))
         trees = [as_users_see(self._column(key, part)) for part in parts]
-        forms = [map_tree(lambda column: column.form, tree) for tree in trees]
-        for file, form in zip(self.files, forms, strict=True):
-            if form != forms[0]:
-                found, wanted = (", ".join(map(str, leaves(one))) for one in (form, forms[0]))
+        forms = [map_tree(lambda column: column.spec, tree) for tree in trees]
+        for file, spec in zip(self.files, forms, strict=True):
+            if spec != forms[0]:
+                found, wanted = (", ".join(map(str, leaves(one))) for one in (spec, forms[0]))
                 raise ValueError(
                     f"key {key!r} is {found} in {file.path}, but {wanted} in {self.files[0].path}"
                 )
@@ -256,8 +256,8 @@ class Source:
         addresses: Ints,
         extent_rows: int,
     ) -> Column | Reader:
-        form = Form.plain(dtype, shape[1:])
-        mapped = Mapped(f"key {key!r}", file, shape[0], form, addresses, extent_rows)
+        spec = Spec.plain(dtype, shape[1:])
+        mapped = Mapped(f"key {key!r}", file, shape[0], spec, addresses, extent_rows)
         return Held(mapped) if self._holds_files else mapped
 
     def _home(self, file: DataFile, found: h5py.h5d.DatasetID) -> DataFile:

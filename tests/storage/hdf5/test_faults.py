@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from easyloader import DataFileError, DataLoader, H5DataLoader, H5Dataset, aligned
-from easyloader.hdf5.files import Handle
+from easyloader.storage.hdf5.files import Handle
 from tests.support import features, run_python, write_h5
 
 LAYOUTS = [{}, {"chunks": (100, 3), "compression": "gzip"}, {"chunks": (100, 3), "scaleoffset": 2}]

@@ -16,15 +16,21 @@ from easyloader.columns.casts import checked_cast
 from easyloader.columns.converted import common_shape, ragged
 from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError, listing
-from easyloader.hdf5.chunked import ChunkReader
-from easyloader.hdf5.files import DataFile, Handle
-from easyloader.hdf5.index import INDIRECT
-from easyloader.hdf5.layout import Extent, companions, extent_of, filters_of, require_bounded_chunks
-from easyloader.hdf5.mapped import read_into
-from easyloader.hdf5.paths import natural_order
-from easyloader.hdf5.routes import choose_route
-from easyloader.hdf5.sliced import Stored, mend_byte_order, require_filters
 from easyloader.order.grid import Grid, Ints
+from easyloader.storage.hdf5.chunked import ChunkReader
+from easyloader.storage.hdf5.files import DataFile, Handle
+from easyloader.storage.hdf5.index import INDIRECT
+from easyloader.storage.hdf5.layout import (
+    Extent,
+    companions,
+    extent_of,
+    filters_of,
+    require_bounded_chunks,
+)
+from easyloader.storage.hdf5.mapped import read_into
+from easyloader.storage.hdf5.paths import natural_order
+from easyloader.storage.hdf5.routes import choose_route
+from easyloader.storage.hdf5.sliced import Stored, mend_byte_order, require_filters
 from easyloader.threads import Task, run_all
 
 _SAMPLED = 32

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from easyloader.hdf5.files import DataFile
-from easyloader.hdf5.index import INDIRECT, ChunkIndex
-from easyloader.hdf5.layout import (
+from easyloader.storage.hdf5.files import DataFile
+from easyloader.storage.hdf5.index import INDIRECT, ChunkIndex
+from easyloader.storage.hdf5.layout import (
     NotDirect,
     ReadPath,
     filters_of,

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from easyloader.hdf5.layout import NotDirect
+from easyloader.storage.hdf5.layout import NotDirect
 
 #: Marks a chunk that only h5py can read.
 INDIRECT = -1

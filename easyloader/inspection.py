@@ -9,11 +9,11 @@ from typing import Any, TypedDict
 
 import h5py
 
-from easyloader.columns.budget import DEFAULT_BUDGET, Budget
 from easyloader.storage.hdf5.layout import filters_of
 from easyloader.storage.hdf5.members import member_names
 from easyloader.storage.hdf5.paths import PathLike, natural_order, numbered_alike
 from easyloader.storage.hdf5.source import Source, csr_shape
+from easyloader.storage.ledger import DEFAULT_BUDGET, Budget
 from easyloader.tree import leaves
 
 #: A group is summarised from this many members that look alike, or this many of any kind.

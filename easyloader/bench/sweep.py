@@ -13,15 +13,15 @@ import h5py
 import numpy as np
 import torch
 
-from easyloader.ahead import TimedOut
 from easyloader.bench.timing import drop_pages, in_turn, label_entropy, rate_of, sequential_read
-from easyloader.columns.budget import DEFAULT_BUDGET
 from easyloader.dataset import H5Dataset
 from easyloader.dataset.labels import codes_of
 from easyloader.errors import require, whole_number
 from easyloader.loader import DataLoader
+from easyloader.prefetch import TimedOut
 from easyloader.storage.hdf5.paths import PathLike
 from easyloader.storage.hdf5.source import Source, csr_shape
+from easyloader.storage.ledger import DEFAULT_BUDGET
 from easyloader.tree import leaves
 
 Grain = int | Literal["auto"]

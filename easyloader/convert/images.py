@@ -11,10 +11,10 @@ import h5py
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from easyloader.ahead import Ahead
 from easyloader.columns.base import Array, Spec, objects
 from easyloader.convert.writer import Writer
 from easyloader.errors import listing
+from easyloader.prefetch import Prefetcher
 from easyloader.storage.hdf5.paths import natural_order
 from easyloader.threads import usable_cores
 
@@ -129,14 +129,16 @@ def write_images(source: Path, writer: Writer, size: tuple[int, int] | None) -> 
     step = max(1, min(_BLOCK_BYTES // int(np.prod(shape)), _BLOCK_IMAGES if threads > 1 else 512))
     jobs = (names[start : start + step] for start in range(0, len(names), step))
 
-    def blocks(ahead: Ahead) -> Iterator[Array]:
-        decoded = ahead.map(partial(_block, source, size, shape, formats), jobs, 2 * threads)
+    def blocks(prefetcher: Prefetcher) -> Iterator[Array]:
+        decoded = prefetcher.map(partial(_block, source, size, shape, formats), jobs, 2 * threads)
         for number, (_, block) in enumerate(decoded):
             writer.progress("decoding", number * step + len(block), len(names))
             yield block
 
-    with closing(Ahead(threads)) as ahead:
-        writer.write("images", len(names), Spec.plain(np.dtype(np.uint8), shape), blocks(ahead))
+    with closing(Prefetcher(threads)) as prefetcher:
+        writer.write(
+            "images", len(names), Spec.plain(np.dtype(np.uint8), shape), blocks(prefetcher)
+        )
     # A class with no images keeps its number, so that training and test folders agree.
     classes = natural_order(
         one.name for one in source.iterdir() if one.is_dir() and not _is_hidden(one.name)

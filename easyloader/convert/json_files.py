@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from easyloader.ahead import Ahead
 from easyloader.convert.fields import Path, flatten, name_of
 from easyloader.convert.json_blocks import Block, Blocks, nan_as_null
 from easyloader.convert.streams import Text
 from easyloader.convert.tables import Batch, TableFile
 from easyloader.errors import listing
+from easyloader.prefetch import Prefetcher
 from easyloader.threads import usable_cores
 
 MOST_KEYS = 4096
@@ -133,11 +133,11 @@ class JsonFile(TableFile):
 
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
         rows, batch = 0, Batch()
-        with self._text.open() as (stream, file), closing(Ahead(usable_cores())) as ahead:
+        with self._text.open() as (stream, file), closing(Prefetcher(usable_cores())) as prefetcher:
             try:
                 blocks = Blocks(stream, self._key, self._lines)
                 filled = (block for block in blocks if block.text and not block.text.isspace())
-                for _, batch in ahead.map(self._parse, filled, usable_cores()):
+                for _, batch in prefetcher.map(self._parse, filled, usable_cores()):
                     rows += len(batch[0][1])
                     yield batch, file.tell(), self._text.size
             except _Malformed as error:

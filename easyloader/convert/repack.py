@@ -10,13 +10,13 @@ import h5py
 import numpy as np
 
 from easyloader.columns.base import Array, Column, Spec, objects
-from easyloader.columns.budget import DEFAULT_BUDGET
 from easyloader.columns.converted import each_item
 from easyloader.convert.writer import Writer
 from easyloader.errors import DataFileError
 from easyloader.storage.hdf5.members import member_names
 from easyloader.storage.hdf5.paths import natural_order, numbered_alike
 from easyloader.storage.hdf5.source import Source, csr_shape
+from easyloader.storage.ledger import DEFAULT_BUDGET
 
 _BLOCK_BYTES = 1 << 24
 DEEPEST_GROUP = 64
@@ -179,7 +179,7 @@ class _Repacking:
             step = max(1, _BLOCK_BYTES // column.row_bytes)
             for start in range(0, len(column), step):
                 self._writer.progress(f"copying {path}", start, len(column))
-                yield column.between(start, min(start + step, len(column)))
+                yield column.take(np.arange(start, min(start + step, len(column))))
 
         return self._writer.write(path.lstrip("/"), len(column), column.spec, blocks())
 

@@ -10,7 +10,6 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from easyloader.ahead import Ahead
 from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.base import Kind
 from easyloader.columns.composed import Stacked
@@ -28,6 +27,7 @@ from easyloader.convert.fields import (
 from easyloader.convert.outputs import Output, family
 from easyloader.convert.writer import Writer
 from easyloader.errors import listing
+from easyloader.prefetch import Prefetcher
 from easyloader.threads import usable_cores
 
 _SPOOL_BUFFER_BYTES = 1 << 20
@@ -81,8 +81,8 @@ class _Pass:
         self.fields: dict[Path, Field] = {}
 
     def run(self, writer: Writer) -> None:
-        with closing(Ahead(usable_cores())) as ahead:
-            for (batch, done, total), pieces in ahead.map(
+        with closing(Prefetcher(usable_cores())) as prefetcher:
+            for (batch, done, total), pieces in prefetcher.map(
                 self._packed, self._table.batches(), usable_cores()
             ):
                 for path, piece in pieces:

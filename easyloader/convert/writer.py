@@ -12,9 +12,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from easyloader.ahead import Ahead
 from easyloader.columns.base import Array, Kind, Spec
 from easyloader.errors import listing, require
+from easyloader.prefetch import Prefetcher
 from easyloader.storage.hdf5.writing import write_members, write_rows, write_variable_rows
 
 #: Small enough that a window holds thousands, large enough to decode at full speed.
@@ -59,7 +59,11 @@ def _sync(path: str) -> None:
 
 class Writer:
     def __init__(
-        self, file: h5py.File, compression: Mapping[str, Any], progress: Progress, syncing: Ahead
+        self,
+        file: h5py.File,
+        compression: Mapping[str, Any],
+        progress: Progress,
+        syncing: Prefetcher,
     ) -> None:
         self._syncing, self._unsynced = syncing, 0
         self.file, self._compression, self.progress = file, compression, progress
@@ -138,7 +142,7 @@ def writing(
         # Opened first, so that its sync reports any failure that a background one met.
         written = cleanup.enter_context(open(partial, "rb"))
         try:
-            with closing(Ahead(1)) as syncing:
+            with closing(Prefetcher(1)) as syncing:
                 yield Writer(file, options, progress, syncing)
         except BaseException:
             with suppress(OSError, RuntimeError):  # A full disk fails the close as well.

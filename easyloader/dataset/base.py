@@ -10,7 +10,6 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from easyloader.columns.base import Array, Column, whole
-from easyloader.columns.budget import DEFAULT_BUDGET, Budget
 from easyloader.columns.composed import require_equal_lengths
 from easyloader.columns.objects import as_array
 from easyloader.columns.spans import Windows
@@ -24,6 +23,7 @@ from easyloader.order.grid import Grid, Ints
 from easyloader.order.orders import Grains, Order, Whole
 from easyloader.order.seeds import Seed, draw_key, is_distributed, key_of, permutation, settle
 from easyloader.order.windows import window_starts
+from easyloader.storage.ledger import DEFAULT_BUDGET, Budget
 from easyloader.tree import Tree, leaves, map_tree
 
 

@@ -10,10 +10,10 @@ from typing import Any, Protocol
 import torch
 
 from easyloader.columns.base import Block, Column
-from easyloader.columns.budget import Budget
 from easyloader.order.grid import Grid, Ints
 from easyloader.order.mixing import Window
 from easyloader.order.orders import Order
+from easyloader.storage.ledger import Budget
 from easyloader.tree import Tree, leaves, zip_tree
 
 

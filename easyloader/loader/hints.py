@@ -3,9 +3,9 @@
 import resource
 from collections.abc import Sequence
 
-from easyloader.ahead import Ahead
 from easyloader.columns.base import Column
 from easyloader.order.orders import Order, Whole
+from easyloader.prefetch import Prefetcher
 
 _STRETCH_BYTES = 1 << 25
 #: Each scattered row brings in a whole page.
@@ -20,7 +20,7 @@ def _disk_activity() -> tuple[int, int]:
 class Hints:
     """Costs a loop over cached pages next to nothing."""
 
-    def __init__(self, columns: Sequence[Column], order: Order, thread: Ahead) -> None:
+    def __init__(self, columns: Sequence[Column], order: Order, thread: Prefetcher) -> None:
         self._columns, self._order, self._thread = columns, order, thread
         row_bytes = sum(column.row_bytes for column in columns)
         most_rows = len(order) if isinstance(order, Whole) else _STRETCH_ROWS

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from easyloader.ahead import TimedOut
 from easyloader.loader.collation import Collation
 from easyloader.loader.delivery import Delivery
 from easyloader.loader.progress import Cursor
 from easyloader.loader.schedules import Planned, Schedule
 from easyloader.loader.slabs import Slabs
 from easyloader.loader.workers import Workers
+from easyloader.prefetch import TimedOut
 
 _VERSION = attrgetter("_version")
 

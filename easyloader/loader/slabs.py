@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from easyloader.ahead import Ahead
 from easyloader.columns.base import Access, Block, Column, Kind
 from easyloader.columns.composed import Stacked
 from easyloader.columns.memory import Spares, aligned_copy
@@ -20,6 +19,7 @@ from easyloader.loader.delivery import Delivery
 from easyloader.loader.hints import Hints
 from easyloader.loader.schedules import END, Planned, Schedule
 from easyloader.order.grid import Ints
+from easyloader.prefetch import Prefetcher
 
 #: Batches are views of a piece this size: it stays in cache, and keeping a batch keeps little else.
 _PIECE_BYTES, _PIECE_BATCHES = 3 << 20, 512
@@ -132,8 +132,8 @@ class Slabs:
             }
             yield self._cut(rows[start : start + step], piece, delivered=False)
 
-    def _start(self, stack: ExitStack, threads: int) -> Ahead:
-        ahead = stack.enter_context(closing(Ahead(threads, self._timeout)))
+    def _start(self, stack: ExitStack, threads: int) -> Prefetcher:
+        ahead = stack.enter_context(closing(Prefetcher(threads, self._timeout)))
         for resources in self._table.resources:
             resources.held.add(ahead)
         return ahead

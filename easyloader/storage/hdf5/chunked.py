@@ -11,10 +11,10 @@ import h5py
 import numpy as np
 
 from easyloader.columns.base import Array
-from easyloader.columns.cached import Reader
 from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError
 from easyloader.order.grid import Ints, equal_runs, expand
+from easyloader.storage.cached import Reader
 from easyloader.storage.hdf5.codecs import ChunkError, Decoder, Filter, decoder
 from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.hdf5.hints import will_need

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Access, Array, Column, Selector, Spec
-from easyloader.columns.cached import Reader
 from easyloader.columns.gather import gather, is_run
 from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError
 from easyloader.order.grid import Ints, expand
+from easyloader.storage.cached import Reader
 from easyloader.storage.hdf5.files import DataFile, Handle
 from easyloader.storage.hdf5.hints import will_need
 from easyloader.storage.hdf5.pages import WantedPages

@@ -11,12 +11,12 @@ import numpy as np
 from h5py import h5d, h5g, h5o, h5s
 
 from easyloader.columns.base import OBJECT_BYTES, Array, Column
-from easyloader.columns.cached import Cached, Reader, measured_row_bytes
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.converted import common_shape, ragged
 from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError, listing
 from easyloader.order.grid import Grid, Ints
+from easyloader.storage.cached import Cached, Reader, measured_row_bytes
 from easyloader.storage.hdf5.chunked import ChunkReader
 from easyloader.storage.hdf5.files import DataFile, Handle
 from easyloader.storage.hdf5.index import INDIRECT

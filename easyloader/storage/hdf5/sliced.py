@@ -12,10 +12,10 @@ import h5py
 import numpy as np
 
 from easyloader.columns.base import Array
-from easyloader.columns.cached import Reader, measured_row_bytes
 from easyloader.columns.converted import each_item
 from easyloader.errors import DataFileError
 from easyloader.order.grid import Ints
+from easyloader.storage.cached import Reader, measured_row_bytes
 from easyloader.storage.hdf5.files import DataFile, Stamp
 from easyloader.storage.hdf5.layout import filters_of
 from easyloader.threads import Task

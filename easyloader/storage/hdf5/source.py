@@ -9,13 +9,12 @@ import h5py
 import numpy as np
 
 from easyloader.columns.base import Column, Spec, whole
-from easyloader.columns.budget import room_for_blocks
-from easyloader.columns.cached import Cached, Reader
 from easyloader.columns.composed import concatenated
 from easyloader.columns.converted import decoded, presentable, ragged
 from easyloader.columns.spans import SparseRows
 from easyloader.errors import DataFileError, listing
 from easyloader.order.grid import Ints
+from easyloader.storage.cached import Cached, Reader
 from easyloader.storage.hdf5.chunked import ChunkReader
 from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.hdf5.keys import dataset_id, find, some_keys
@@ -25,6 +24,7 @@ from easyloader.storage.hdf5.members import Members, match, member_names, member
 from easyloader.storage.hdf5.paths import PathLike, expand_pattern
 from easyloader.storage.hdf5.routes import choose_route
 from easyloader.storage.hdf5.sliced import SliceReader, Stored, ragged_type, require_filters
+from easyloader.storage.ledger import room_for_blocks
 from easyloader.tree import Tree, leaves, map_tree
 
 DataPath: TypeAlias = PathLike | h5py.File | Iterable[PathLike | h5py.File]

@@ -49,7 +49,7 @@ def _serve(jobs: SimpleQueue[Any], closed: Flag) -> None:
     jobs.put(None)  # For the next thread.
 
 
-class Ahead:
+class Prefetcher:
     """Once closed, or in a forked child, which lacks its threads, the caller does the work."""
 
     def __init__(self, threads: int, timeout: float = 0) -> None:
@@ -114,7 +114,7 @@ class Ahead:
                     thread.join(patience)
 
 
-_all: weakref.WeakSet[Ahead] = weakref.WeakSet()
+_all: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
 
 
 @atexit.register

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Access, Column
-from easyloader.columns.cached import Cached
 from easyloader.order.grid import Grid
 from easyloader.order.mixing import Window
 from easyloader.order.orders import Order, Whole
+from easyloader.storage.cached import Cached
 
 DEFAULT_BUDGET = 512 << 20
 #: Shares of the budget. A loop that would thrash the blocks does better with wide slabs instead.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from easyloader import aligned as aligned
     from easyloader.bench import bench_h5
+    from easyloader.columns.base import Column
     from easyloader.convert import convert_to_h5
     from easyloader.dataset import ArrayDataset, DFDataset, EasyDataset, H5Dataset
     from easyloader.errors import DataFileError
@@ -32,6 +33,7 @@ _EXPORTS = {
         "H5DataLoader",
         "Padded",
     ),
+    "columns.base": ("Column",),
     "errors": ("DataFileError",),
     "convert": ("convert_to_h5",),
     "inspection": ("inspect_h5",),
@@ -42,6 +44,7 @@ _EXPORTS = {
 __all__ = [
     "ArrayDataLoader",
     "ArrayDataset",
+    "Column",
     "DFDataLoader",
     "DFDataset",
     "DataFileError",

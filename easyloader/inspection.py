@@ -9,11 +9,12 @@ from typing import Any, TypedDict
 
 import h5py
 
+from easyloader.storage.grains import Fit
 from easyloader.storage.hdf5.layout import filters_of
 from easyloader.storage.hdf5.members import member_names
 from easyloader.storage.hdf5.paths import PathLike, natural_order, numbered_alike
 from easyloader.storage.hdf5.source import Source, csr_shape
-from easyloader.storage.ledger import DEFAULT_BUDGET, Budget
+from easyloader.storage.ledger import DEFAULT_BUDGET
 from easyloader.tree import leaves
 
 #: A group is summarised from this many members that look alike, or this many of any kind.
@@ -193,7 +194,7 @@ class _Walk:
             "direct": path != "h5py",
             "read_path": path,
             "reason": reason,
-            "auto_grain": Budget(DEFAULT_BUDGET, columns).auto_grid.size,
+            "auto_grain": Fit(DEFAULT_BUDGET, columns).grid.size,
         }
         return report | {"advice": list(_advice(report, dataset))}
 

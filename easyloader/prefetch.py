@@ -1,28 +1,23 @@
-"""Threads that work ahead of a loop and end with it.
-
-Ctrl-C can leave one of ``ThreadPoolExecutor``'s locks held, and the program then hangs as it exits.
-``SimpleQueue`` cannot be interrupted halfway, so these threads share nothing else.
-"""
+"""Working ahead of a loop, on threads that are borrowed from the pool until the loop ends."""
 
 import atexit
 import os
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
-from easyloader.threads import Flag, give_up_when, started, unfinished
+from easyloader.threads import PATIENCE_SECONDS, Flag, Pool, abandoned
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 #: Will hold a result and None, or None and an error.
 Outcome: TypeAlias = SimpleQueue[tuple[Any, BaseException | None]]
-
-#: Closing may happen in the garbage collector, on a thread that holds a lock that the reader needs.
-_PATIENCE_SECONDS = 10.0
 
 
 class TimedOut(RuntimeError):
@@ -36,27 +31,31 @@ def _do(closed: Flag, outcome: Outcome, function: Callable[..., Any], *arguments
         result = function(*arguments), None
     except BaseException as error:
         result = None, error  # type: ignore[assignment]
-    unfinished.discard(outcome)
     outcome.put(result)
     del result, outcome  # An error's traceback keeps this frame.
 
 
-def _serve(jobs: SimpleQueue[Any], closed: Flag) -> None:
-    give_up_when(closed)
+def _serve(jobs: SimpleQueue[Any], closed: Flag, stopped: SimpleQueue[None]) -> None:
+    abandoned.set(closed)
     while (job := jobs.get()) is not None:
         _do(closed, *job)
         del job
     jobs.put(None)  # For the next thread.
+    stopped.put(None)
 
 
 class Prefetcher:
-    """Once closed, or in a forked child, which lacks its threads, the caller does the work."""
+    """Runs jobs in the background, so many at a time, and gives their results in order.
+
+    Once it is closed, or in a forked child, which lacks its threads, the caller does the work.
+    """
 
     def __init__(self, threads: int, timeout: float = 0) -> None:
         self._most, self._timeout, self._pid = threads, timeout, os.getpid()
+        self._pool: Pool | None = Pool.shared()
         self._jobs: SimpleQueue[Any] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._closed = Flag()
+        self._stopped: SimpleQueue[None] = SimpleQueue()
+        self._running, self._closed = 0, Flag()
         _all.add(self)
 
     @property
@@ -64,12 +63,13 @@ class Prefetcher:
         return not self._closed.is_set and self._pid == os.getpid()
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Outcome | None:
-        if self._is_open and len(self._threads) < self._most:
-            self._threads += started("easyloader-read", 1, _serve, self._jobs, self._closed)
-        if not self._is_open or not self._threads:
+        pool = self._pool
+        if pool is not None and self._is_open and self._running < self._most:
+            serve = partial(Context().run, _serve, self._jobs, self._closed, self._stopped)
+            self._running += pool.submit(serve)
+        if not self._is_open or not self._running:
             return None
         outcome: Outcome = SimpleQueue()
-        unfinished.add(outcome)
         self._jobs.put((outcome, function, *arguments))
         return outcome
 
@@ -81,7 +81,7 @@ class Prefetcher:
         try:
             result, error = outcome.get(timeout=self._timeout or None)
         except Empty:
-            self.close(patience=0)
+            self.close(wait=False)
             raise TimedOut(f"DataLoader timed out after {self._timeout} seconds") from None
         if error is None:
             return job, result
@@ -104,14 +104,25 @@ class Prefetcher:
         while waiting:
             yield self._collect(function, *waiting.popleft())
 
-    def close(self, patience: float = _PATIENCE_SECONDS) -> None:
+    def close(self, wait: bool = True) -> None:
+        """Drop the jobs that have not begun, and give the threads back."""
         self._closed.is_set = True
-        if self._pid == os.getpid():
-            self._jobs.put(None)
-            threads, self._threads = self._threads, []
-            for thread in threads:
-                if thread is not threading.current_thread():
-                    thread.join(patience)
+        pool, self._pool = self._pool, None
+        running, self._running = self._running, 0
+        if self._pid != os.getpid():
+            return
+        self._jobs.put(None)
+        if not wait and pool is not None:
+            # The pool would wait for a job that is stuck, so a thread of its own lets it go.
+            pool.submit(partial(_outlast, pool, self._stopped))
+        elif abandoned.get() is not self._closed:  # The garbage collector may close it from a job.
+            with suppress(Empty):
+                for _ in range(running):
+                    self._stopped.get(timeout=PATIENCE_SECONDS)
+
+
+def _outlast(pool: Pool, stopped: SimpleQueue[None]) -> None:
+    stopped.get()
 
 
 _all: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
@@ -120,5 +131,5 @@ _all: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
 @atexit.register
 def _close_all() -> None:
     """No thread may be inside HDF5 or a codec while the interpreter is taken down."""
-    for ahead in list(_all):
-        ahead.close()
+    for prefetcher in list(_all):
+        prefetcher.close()

@@ -1,4 +1,11 @@
-"""Running independent tasks on every core, with threads that last only as long as the tasks."""
+"""The library's one pool of threads, and sharing a read among them.
+
+The pool lives for as long as something refers to it, which a loop or a single large read does.
+Between those there are no threads, so a fork inherits none and nothing has to be shut down.
+
+Threads share only ``SimpleQueue`` and ``deque`` objects. ``ThreadPoolExecutor`` and ``Event`` have
+locks written in Python, which Ctrl-C can leave held, and the program then hangs as it exits.
+"""
 
 import os
 import sys
@@ -8,94 +15,166 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import Any, TypeAlias
+from contextvars import ContextVar, copy_context
+from functools import partial
+from queue import SimpleQueue
+from typing import TypeAlias
 
-Task: TypeAlias = Callable[[], None]
+from easyloader import system
+from easyloader.tuning import PIECE_BYTES
 
-_MOST_THREADS = 16
-_this_thread = threading.local()
-#: Work that background threads have yet to finish, and for which they need the cores.
-unfinished: weakref.WeakSet[Any] = weakref.WeakSet()
+Task: TypeAlias = Callable[[], object]
 
-
-class _OpenMp:
-    """torch's threads do not survive a fork, and a child that calls on them hangs."""
-
-    def __init__(self) -> None:
-        #: Whether this library may have started them, and whether this process is a fork.
-        self.started = self.forked = False
-        os.register_at_fork(after_in_child=self._in_child)
-
-    def _in_child(self) -> None:
-        self.forked = True
-        if self.started:
-            sys.modules["torch"].set_num_threads(1)
-
-
-openmp = _OpenMp()
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+#: More threads than this spend their time waiting for the GIL.
+_MOST_THREADS = 32
+#: The garbage collector may stop threads from one that holds a lock that they need.
+PATIENCE_SECONDS = 10.0
 
 
 class Flag:
-    """An ``Event`` that nothing waits for, and so has no lock for Ctrl-C to leave held."""
+    """An ``Event`` that nothing waits for, and that so needs no lock."""
 
     is_set = False
 
 
-def give_up_when(flag: Flag) -> None:
-    """From now on, this thread's ``run_all`` stops between tasks once the flag is set."""
-    _this_thread.unwanted = flag
+#: On a thread that reads ahead of a loop, a flag that is set once the loop has been left.
+abandoned: ContextVar[Flag | None] = ContextVar("abandoned", default=None)
 
 
-def started(
-    name: str, count: int, work: Callable[..., None], *given: Any
-) -> list[threading.Thread]:
-    """As many of these threads as can be had.
-
-    They are daemons, since one whose start is interrupted may never run, and so never end.
-    """
-    threads = []
-    with suppress(RuntimeError):  # The system has no more, or the main thread has ended.
-        for _ in range(count):
-            thread = threading.Thread(target=work, name=name, args=given, daemon=True)
-            thread.start()
-            threads.append(thread)
-    return threads
+def usable_cores() -> int:
+    """The threads worth running in this process, which may be one of several workers."""
+    data = sys.modules.get("torch.utils.data")
+    worker = data and data.get_worker_info()
+    cores = system.available_cores() // (worker.num_workers if worker else 1)
+    return max(1, min(cores, _MOST_THREADS))
 
 
-def run_all(tasks: Sequence[Task], threads: int) -> None:
-    """Run the tasks on this thread and helpers. The first failure cancels those not yet begun."""
-    waiting, unwanted = deque(tasks), getattr(_this_thread, "unwanted", None)
-    failures: list[BaseException] = []
+def _serve(tasks: SimpleQueue[Task | None], idle: deque[None]) -> None:
+    while (task := tasks.get()) is not None:
+        task()
+        del task
+        idle.append(None)
+    tasks.put(None)  # For the next thread.
 
-    def work() -> None:
+
+def _stop(tasks: SimpleQueue[Task | None], threads: list[threading.Thread], pid: int) -> None:
+    if pid == os.getpid():
+        tasks.put(None)
+        for thread in threads:
+            if thread is not threading.current_thread():
+                thread.join(PATIENCE_SECONDS)
+
+
+class Pool:
+    """Threads that are started as they are needed, and stopped when the pool is let go."""
+
+    _current: Callable[[], "Pool | None"] = staticmethod(lambda: None)
+
+    def __init__(self) -> None:
+        self.cores, self._pid = usable_cores(), os.getpid()
+        self._tasks: SimpleQueue[Task | None] = SimpleQueue()
+        #: An item for each thread that has nothing to do.
+        self._idle: deque[None] = deque()
+        self._threads: list[threading.Thread] = []
+        weakref.finalize(self, _stop, self._tasks, self._threads, self._pid).atexit = False
+
+    @classmethod
+    def shared(cls) -> "Pool":
+        pool = cls._current()
+        if pool is None or pool._pid != os.getpid():
+            pool = cls()
+            cls._current = weakref.ref(pool)
+        return pool
+
+    @property
+    def backlog(self) -> int:
+        """The tasks whose threads have yet to be given a core."""
+        return self._tasks.qsize()
+
+    def submit(self, task: Task) -> bool:
+        """Run a task, which must not raise, on a thread of its own. False if none can be had."""
         try:
-            while unwanted is None or not unwanted.is_set:
+            self._idle.pop()
+        except IndexError:
+            # A daemon, since a thread whose start is interrupted may never run, and so never end.
+            arguments = self._tasks, self._idle
+            thread = threading.Thread(target=_serve, name="easyloader", args=arguments, daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # The system has no more, or the main thread has ended.
+                return False
+            self._threads.append(thread)
+        self._tasks.put(task)
+        return True
+
+
+class _Sharing:
+    """Tasks that a caller and its helpers take in turn.
+
+    A helper takes a ticket before its first task. The caller takes those that are left when it has
+    finished, so it never waits for a helper that a busy machine has not yet run.
+    """
+
+    def __init__(self, tasks: Sequence[Task], helpers: int) -> None:
+        self.waiting, self.helpers = deque(tasks), helpers
+        self.failures: list[BaseException] = []
+        self._tickets = deque(range(helpers))
+        self._finished: SimpleQueue[None] = SimpleQueue()
+
+    def work(self) -> None:
+        flag = abandoned.get()
+        try:
+            while flag is None or not flag.is_set:
                 try:
-                    task = waiting.popleft()
+                    task = self.waiting.popleft()
                 except IndexError:
                     return
                 task()
             raise CancelledError
         except BaseException as error:
-            failures.append(error)
-            waiting.clear()
+            self.failures.append(error)
+            self.waiting.clear()
 
-    count, helpers = min(threads, len(tasks)) - 1, []
+    def help(self) -> None:
+        with suppress(IndexError):
+            self._tickets.pop()
+            self.work()
+            self._finished.put(None)
+
+    def wait(self) -> None:
+        self.waiting.clear()
+        with suppress(IndexError):
+            while True:
+                self._tickets.pop()
+                self.helpers -= 1
+        for _ in range(self.helpers):
+            self._finished.get()
+
+
+def run_all(tasks: Sequence[Task], threads: int | None = None) -> None:
+    """Run tasks on this thread and the pool's, by default one a core. A failure stops the rest."""
+    pool = Pool.shared() if len(tasks) > 1 and threads != 1 else None
+    sharing = _Sharing(tasks, 0 if pool is None else min(threads or pool.cores, len(tasks)) - 1)
     try:
-        helpers = started("easyloader-decode", count, work) if count > 0 else []
-        work()
+        if pool is not None:
+            for _ in range(sharing.helpers - pool.backlog):
+                pool.submit(partial(copy_context().run, sharing.help))
+        sharing.work()
     finally:
-        waiting.clear()
-        for helper in helpers:
-            helper.join()
-    if failures:
+        sharing.wait()
+    if failures := sharing.failures:
         failures.sort(key=lambda error: isinstance(error, Exception))  # Ctrl-C comes first.
         try:
             raise failures[0]
         finally:
             failures.clear()
+
+
+def in_pieces(work: Callable[[slice], object], rows: int, row_bytes: int) -> None:
+    """Call a function on slices of so many rows, on several threads if they are large enough."""
+    pieces = min(rows, rows * row_bytes // PIECE_BYTES)
+    if pieces < 2:
+        work(slice(None))
+    else:
+        step = -(-rows // pieces)
+        run_all([partial(work, slice(start, start + step)) for start in range(0, rows, step)])

@@ -1,6 +1,8 @@
 """Fields nest as tuples and dicts; anything else is a leaf."""
 
-from collections.abc import Callable, Iterable, Iterator
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from itertools import repeat
 from typing import Any, TypeAlias
 
@@ -39,3 +41,34 @@ def zip_tree(tree: Tree, sequences: Iterator[Iterable[Any]], lists: bool = False
         values = zip(*[zip_tree(node, sequences, lists) for node in tree.values()])  # noqa: B905
         return map(dict, map(zip, repeat(tuple(tree)), values))
     return iter(next(sequences))
+
+
+def map_nested(
+    function: Callable[[Any], Any], node: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    """Apply a function to all that lies in a user's containers, which keep their types."""
+
+    def inner(value: Any) -> Any:
+        return map_nested(function, value, is_leaf)
+
+    if type(node) is tuple or type(node) is list:
+        return type(node)(map(inner, node))
+    if is_leaf is not None and is_leaf(node):
+        return function(node)
+    if isinstance(node, tuple):
+        return (
+            type(node)(*map(inner, node)) if hasattr(node, "_fields") else tuple(map(inner, node))
+        )
+    if isinstance(node, MutableMapping | list):
+        mapped: Any = copy.copy(node)
+        for key in range(len(node)) if isinstance(node, list) else list(node):
+            mapped[key] = inner(node[key])
+        return mapped
+    if isinstance(node, Mapping):
+        return {key: inner(value) for key, value in node.items()}
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        mapped = copy.copy(node)
+        for field in dataclasses.fields(node):
+            object.__setattr__(mapped, field.name, inner(getattr(node, field.name, None)))
+        return mapped
+    return function(node)

@@ -14,9 +14,10 @@ from easyloader.columns.arrays import ArrayColumn, Counting
 from easyloader.columns.axes import Cells
 from easyloader.columns.base import Array, Column, Kind, Spec, objects, whole
 from easyloader.columns.composed import Lookup
-from easyloader.columns.converted import Converted, cast, decoded, presentable, ragged
+from easyloader.columns.converted import Converted, cast, decoded, ragged
+from easyloader.columns.fields import presentable
 from easyloader.columns.objects import object_column
-from easyloader.columns.spans import SparseRows
+from easyloader.columns.sparse import SparseRows
 from easyloader.errors import DataFileError, listing
 from easyloader.storage.hdf5.source import Source
 

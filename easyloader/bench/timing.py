@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from easyloader.columns.base import Array
-from easyloader.storage.hdf5.hints import is_cached
 from easyloader.storage.hdf5.paths import PathLike
+from easyloader.system import is_cached
 
 _READ_BYTES = 1 << 22
 

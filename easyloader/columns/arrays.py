@@ -8,14 +8,8 @@ import numpy as np
 
 from easyloader.columns.base import Access, Array, Column, Selector, Spec
 from easyloader.columns.gather import gather
-from easyloader.columns.memory import aligned_copy
 from easyloader.errors import DataFileError
 from easyloader.order.grid import Ints
-
-#: From this size a list of rows costs less than is gained by gathering on every core.
-_WIDE_BYTES = 64
-#: Copying a row of this size takes longer than a turn of a Python loop.
-_LONG_BYTES = 1 << 15
 
 
 class ArrayColumn(Column):
@@ -25,24 +19,13 @@ class ArrayColumn(Column):
         self, name: str, array: Array, spec: Spec | None = None, row_bytes: float | None = None
     ) -> None:
         spec = spec or Spec.plain(array.dtype, array.shape[1:])
-        super().__init__(name, len(array), spec, row_bytes=row_bytes)
+        super().__init__(len(array), spec, name=name, row_bytes=row_bytes)
         self.array = np.asarray(array)
         mapped = _memmap_under(array)
         self._file = None if mapped is None else _identity(str(mapped.filename))
 
-    def take(self, rows: Ints) -> Array:
-        return gather(self.array, rows)
-
-    def take_into(self, out: Array, positions: Ints, rows: Ints) -> None:
-        if self.array.ndim < 2 or self.row_bytes < _LONG_BYTES:
-            super().take_into(out, positions, rows)
-        else:
-            for position, row in zip(positions.tolist(), rows.tolist(), strict=True):
-                out[position] = self.array[row]
-
-    def between(self, start: int, stop: int) -> Array:
-        is_narrow = self.row_bytes < _WIDE_BYTES
-        return aligned_copy(self.array[start:stop]) if is_narrow else super().between(start, stop)
+    def read(self, rows: Ints, out: Array) -> None:
+        gather(self.array, rows, out)
 
     def row(self, row: int) -> Any:
         array = self.array
@@ -55,6 +38,10 @@ class ArrayColumn(Column):
     def access(self) -> Access:
         return Access.MEMORY if self._file is None else Access.MAPPED
 
+    @property
+    def is_volatile(self) -> bool:
+        return self._file is not None  # The user may write to the file, or cut it short.
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "array": _InPlace(self.array, self._file)}
 
@@ -62,12 +49,17 @@ class ArrayColumn(Column):
 class Counting(Column):
     """The values of a range, such as the rows' own numbers."""
 
+    access = Access.MEMORY
+
     def __init__(self, values: range) -> None:
-        super().__init__("the row numbers", len(values), Spec.plain(np.dtype(np.int64)))
+        super().__init__(len(values), np.int64, name="the row numbers")
         self._values = values
 
-    def take(self, rows: Ints) -> Array:
-        return rows * self._values.step + self._values.start
+    def read(self, rows: Ints, out: Array) -> None:
+        values = self._values
+        out[...] = (
+            rows if values.start == 0 and values.step == 1 else rows * values.step + values.start
+        )
 
 
 def _memmap_under(array: Any) -> np.memmap[Any, Any] | None:

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from easyloader.columns.base import Access, Array, Column, Spec
+from easyloader.columns.base import Access, Array, Column
 from easyloader.order.grid import Ints
 
+#: Where the array cannot be had whole, it is read this much at a time.
 _STEP_BYTES = 1 << 23
+#: A transposed copy is fast while this much of it stays in the processor's cache.
 _CACHE_BYTES = 1 << 18
 
 
@@ -21,8 +23,11 @@ def _steps(count: int, row_bytes: int, step_bytes: int) -> Iterator[slice]:
 class _Recut(Column):
     @property
     def access(self) -> Access:
-        """Even long rows are picked from a file's mapping here, which no thread may read ahead."""
-        return Access.MAPPED if (access := super().access) is Access.READ else access
+        """Values are picked from the array itself if there is one. If not, rows are read whole."""
+        inner = self.parts[0]
+        if inner.select(lambda array: array[:0].copy()) is None:
+            return Access.DECODE
+        return min(inner.access, Access.MAPPED)
 
 
 class AlongAxis(_Recut):
@@ -31,26 +36,24 @@ class AlongAxis(_Recut):
     def __init__(self, inner: Column, axis: int) -> None:
         shape = [len(inner), *inner.spec.shape]
         length = shape.pop(axis)
-        super().__init__(
-            inner.name, length, replace(inner.spec, shape=tuple(shape)), parts=(inner,)
-        )
+        spec = replace(inner.spec, shape=tuple(shape))
+        super().__init__(length, spec, name=inner.name, parts=(inner,))
         self._axis = axis
 
     def _slices(self, array: Array, rows: Ints) -> Array:
         moved = np.moveaxis(array, self._axis, 0)
         out = np.empty((len(rows), *moved.shape[1:]), array.dtype)
-        for step in _steps(len(array), out[:, :1].nbytes, _CACHE_BYTES):  # Transpose in cache.
+        for step in _steps(len(array), out[:, :1].nbytes, _CACHE_BYTES):
             out[:, step] = moved[rows, step]
         return out
 
-    def take(self, rows: Ints) -> Array:
+    def read(self, rows: Ints, out: Array) -> None:
         inner = self.parts[0]
-        out = inner.select(lambda array: self._slices(array, rows))
-        if out is None:
-            out = self.empty(len(rows))
-            for step in _steps(len(inner), inner.row_bytes, _STEP_BYTES):
-                out[:, step] = self._slices(inner.between(step.start, step.stop), rows)
-        return out
+        if (block := inner.select(lambda array: self._slices(array, rows))) is not None:
+            out[...] = block
+            return
+        for step in _steps(len(inner), inner.row_bytes, _STEP_BYTES):
+            out[:, step] = self._slices(inner.take(np.arange(step.start, step.stop)), rows)
 
 
 class Cells(_Recut):
@@ -59,30 +62,32 @@ class Cells(_Recut):
     def __init__(self, inner: Column) -> None:
         self._width = math.prod(inner.spec.shape)
         spec = replace(inner.spec, shape=())
-        super().__init__(inner.name, len(inner) * self._width, spec, parts=(inner,))
+        super().__init__(len(inner) * self._width, spec, name=inner.name, parts=(inner,))
 
-    def take(self, rows: Ints) -> Array:
+    def read(self, rows: Ints, out: Array) -> None:
         inner = self.parts[0]
-        out = inner.select(
+        block = inner.select(
             lambda array: (array.ravel() if array.flags.c_contiguous else array.flat)[rows]
         )
-        if out is None:
-            out = self.empty(len(rows))
-            owners, places = np.divmod(rows, self._width)
-            needed, owners = np.unique(owners, return_inverse=True)
-            for step in _steps(len(needed), inner.row_bytes, _STEP_BYTES):
-                served = (owners >= step.start) & (owners < step.stop)
-                block = inner.take(needed[step]).reshape(-1, self._width)
-                out[served] = block[owners[served] - step.start, places[served]]
-        return out
+        if block is not None:
+            out[...] = block
+            return
+        owners, places = np.divmod(rows, self._width)
+        needed, owners = np.unique(owners, return_inverse=True)
+        for step in _steps(len(needed), inner.row_bytes, _STEP_BYTES):
+            served = (owners >= step.start) & (owners < step.stop)
+            block = inner.take(needed[step]).reshape(-1, self._width)
+            out[served] = block[owners[served] - step.start, places[served]]
 
 
 class Coordinate(Column):
     """Where each cell of an array, counted in C order, lies along one axis."""
 
+    access = Access.MEMORY
+
     def __init__(self, shape: tuple[int, ...], axis: int) -> None:
-        super().__init__(f"axis {axis}", math.prod(shape), Spec.plain(np.dtype(np.int64)))
+        super().__init__(math.prod(shape), np.int64, name=f"axis {axis}")
         self._stride, self._size = math.prod(shape[axis + 1 :]), shape[axis]
 
-    def take(self, rows: Ints) -> Array:
-        return rows // self._stride % self._size
+    def read(self, rows: Ints, out: Array) -> None:
+        np.remainder(rows // self._stride, self._size, out=out)

@@ -1,6 +1,15 @@
-"""The contract that every source of rows keeps."""
+"""The contract that every source of rows keeps.
+
+A column has a length, a :class:`Spec` that says what its rows look like, and ``read``, which copies
+rows into memory that the caller supplies. The rows of one read make a *block*. Everything else here
+is built on ``read``, or is a hint that a column may ignore.
+
+A column never changes, because any number of datasets, loops and threads share it. What belongs to
+one loop, such as its buffers, stays with that loop.
+"""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,10 +17,12 @@ from enum import Enum, IntEnum, auto
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from easyloader.columns.memory import aligned_empty
 from easyloader.order.grid import Ints
+from easyloader.threads import in_pieces
+from easyloader.tuning import PIECE_BYTES
 
 Array: TypeAlias = NDArray[Any]
 #: Rows along the first axis: a NumPy array, or a tensor where NumPy lacks the type or the device.
@@ -31,19 +42,22 @@ class Kind(Enum):
     RAGGED = auto()
     #: A pair of arrays: indices and values.
     SPARSE = auto()
+    #: No item of its own: the block is a ``Csr``.
+    CSR = auto()
     #: Anything that no tensor can hold.
     OTHER = auto()
 
 
 class Access(IntEnum):
-    """What a ``take`` costs, which decides how a loader reads ahead."""
+    """What a read costs, which decides when and where a loader makes it."""
 
+    #: A copy. It is made for each batch, when that is asked for.
     MEMORY = auto()
-    #: Memory speed once the kernel has the pages.
+    #: A copy from a file's mapping, with a small cost for each read.
     MAPPED = auto()
-    #: Waits for the disk.
+    #: It waits for a disk, so it is made ahead of the loop.
     READ = auto()
-    #: Has a cost for each chunk or file that it touches, which larger takes spread.
+    #: It has a cost for each chunk or file that it touches, which larger reads spread.
     DECODE = auto()
 
 
@@ -58,6 +72,8 @@ class Spec:
     shape: tuple[int, ...] = ()
     #: The shape of a ragged item, with None where it varies; or the dense shape of a sparse one.
     item_shape: tuple[int | None, ...] = ()
+    #: Splits a block into the values that samples hold, if those are not simply its rows.
+    to_items: Callable[[Block], list[Any]] | None = None
 
     @classmethod
     def plain(cls, dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> "Spec":
@@ -72,6 +88,14 @@ class Spec:
     def block_dtype(self) -> Any:
         return np.dtype(object) if self.nests else self.dtype
 
+    def items(self, block: Block) -> list[Any]:
+        """Each row of a block, as a sample holds it."""
+        if self.to_items is not None:
+            return self.to_items(block)
+        if not isinstance(block, np.ndarray):
+            return list(block.unbind())
+        return block.tolist() if block.ndim == 1 and block.dtype.kind in "USO" else list(block)
+
     def __str__(self) -> str:
         shape = "x".join(str(size or "any") for size in self.shape + self.item_shape)
         values = "text" if self.kind is Kind.TEXT else str(self.dtype)
@@ -79,68 +103,114 @@ class Spec:
 
 
 class Column(ABC):
-    """Rows of one form. Immutable, thread-safe and picklable."""
+    """Rows of one type and shape. Subclass it, and write :meth:`read`, to add a source.
 
-    #: A hint that a loop is going to take most of the rows, so that neighbours are worth reading.
-    all_wanted = False
+    A column must give the same rows every time, and be safe to read from several threads at once.
+    Loaders read it ahead of the loop, many batches at a time. It needs to be picklable only for
+    workers that are spawned.
+
+    Args:
+        length: The number of rows.
+        dtype: The NumPy type of the values.
+        shape: The shape of one row.
+        name: How errors refer to the column.
+        row_bytes: The memory that one row takes, if the type and shape do not tell.
+        parts: The columns that this one reads, if any.
+    """
 
     def __init__(
         self,
-        name: str,
         length: int,
-        spec: Spec,
+        dtype: DTypeLike | Spec,
+        shape: tuple[int, ...] = (),
         *,
+        name: str = "the column",
         row_bytes: float | None = None,
         parts: tuple["Column", ...] = (),
     ) -> None:
-        #: How errors refer to the column, such as ``column 'age'``.
-        self.name = name
-        self.length = length
-        self.spec = spec
-        #: The columns that this one reads.
-        self.parts = parts
+        self.length, self.name, self.parts = length, name, parts
+        self.spec = dtype if isinstance(dtype, Spec) else Spec.plain(np.dtype(dtype), tuple(shape))
         if row_bytes is None:
-            dtype = spec.block_dtype
-            item_bytes = OBJECT_BYTES if getattr(dtype, "hasobject", False) else dtype.itemsize
-            row_bytes = item_bytes * math.prod(spec.shape)
-        #: The memory that one taken row needs; an estimate where rows vary.
+            stored = self.spec.block_dtype
+            item_bytes = OBJECT_BYTES if getattr(stored, "hasobject", False) else stored.itemsize
+            row_bytes = item_bytes * math.prod(self.spec.shape)
         self.row_bytes = max(1, math.ceil(row_bytes))
 
     def __len__(self) -> int:
         return self.length
 
     @abstractmethod
-    def take(self, rows: Ints) -> Block:
-        """Those rows, in that order, in memory that the caller owns.
+    def read(self, rows: Ints, out: Block) -> None:
+        """Copy some rows, in the order given, into ``out``.
 
-        The rows are int64 and in range; they may repeat, and there may be none.
+        Args:
+            rows: One or more row numbers, as int64. They are in range, and may repeat.
+            out: A C-contiguous array of the column's type, with a row for each of ``rows``.
         """
 
-    def between(self, start: int, stop: int) -> Block:
-        """Consecutive rows, which some columns give without a list of them."""
-        return self.take(np.arange(start, stop))
+    def read_boxes(self, rows: Ints, corners: Ints, out: Block) -> None:
+        """Copy a box from each of some rows. Override this to avoid reading the rows whole.
 
-    def take_into(self, out: Block, positions: Ints, rows: Ints) -> None:
-        """Put one or more rows at these positions of a block, which some columns do in one copy."""
-        out[positions] = self.take(rows)
+        Args:
+            rows: As for :meth:`read`.
+            corners: For each row, where its box starts along each of the row's axes.
+            out: An array with a box for each row. Its shape gives their size.
+        """
+        if self.select(lambda array: copy_boxes(array, rows, corners, out)) is None:
+            for row in np.unique(rows).tolist():
+                values = self.row(row)
+                for place in np.flatnonzero(rows == row).tolist():
+                    out[place] = values[box_at(corners[place].tolist(), out.shape[1:])]
+
+    def take(self, rows: Ints) -> Block:
+        """Some rows, in new memory that the caller owns."""
+        out = self.empty(len(rows))
+        self.fill(rows, out)
+        return out
+
+    def fill(self, rows: Ints, out: Block) -> None:
+        """:meth:`read` for any number of rows, shared among threads if they are large."""
+        if self.is_divisible(len(rows)):
+            in_pieces(lambda some: self.read(rows[some], out[some]), len(rows), self.row_bytes)
+        elif len(rows):
+            self.read(rows, out)
+
+    def is_divisible(self, count: int) -> bool:
+        """Whether so many rows are read sooner in pieces, on several threads."""
+        return (
+            count * self.row_bytes >= 2 * PIECE_BYTES
+            and self.spec.kind is Kind.NUMBERS
+            and self.access is not Access.DECODE  # Each piece would decode the same chunks.
+            and self.device is None
+        )
 
     def row(self, row: int) -> Any:
         return self.take(np.array([row]))[0]
 
     def empty(self, count: int) -> Block:
         """An unfilled block of this column's rows."""
-        return aligned_empty((count, *self.spec.shape), self.spec.block_dtype)
+        return empty_block((count, *self.spec.shape), self.spec.block_dtype, self.device)
 
     def select(self, selector: Selector) -> Array | None:
         """What a function copies out of the column as one array; None where it is no such array."""
         return None
 
     def advise(self, starts: Ints, stops: Ints) -> None:  # noqa: B027
-        """Tell the kernel that these runs of rows will soon be taken."""
+        """A hint that these runs of rows will soon be read."""
 
     @property
     def access(self) -> Access:
-        return max((part.access for part in self.parts), default=Access.MEMORY)
+        return max((part.access for part in self.parts), default=Access.READ)
+
+    @property
+    def device(self) -> Any:
+        """The accelerator on which its blocks are made, or None for the CPU."""
+        return self.parts[0].device if self.parts else None
+
+    @property
+    def is_volatile(self) -> bool:
+        """Whether the user's code may move its memory, so that no thread may read it ahead."""
+        return any(part.is_volatile for part in self.parts)
 
     def walk(self) -> Iterator["Column"]:
         yield self
@@ -148,8 +218,35 @@ class Column(ABC):
             yield from part.walk()
 
 
+def empty_block(shape: tuple[int, ...], dtype: Any, device: Any = None) -> Block:
+    if isinstance(dtype, np.dtype):
+        return aligned_empty(shape, dtype)
+    return sys.modules["torch"].empty(shape, dtype=dtype, device=device or "cpu")
+
+
+def raw(block: Block) -> Block:
+    """A block's memory as an array, even if NumPy lacks its type.
+
+    torch would copy it on OpenMP's threads, which crawl when other processes keep the cores busy.
+    """
+    if isinstance(block, np.ndarray) or not block.is_cpu:
+        return block
+    return block.view(getattr(sys.modules["torch"], f"int{8 * block.itemsize}")).numpy()
+
+
+def box_at(corner: list[int], size: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple([slice(start, start + extent) for start, extent in zip(corner, size, strict=True)])
+
+
+def copy_boxes(array: Array, rows: Ints, corners: Ints, out: Array) -> Array:
+    size = out.shape[1:]
+    for place, (row, corner) in enumerate(zip(rows.tolist(), corners.tolist(), strict=True)):
+        out[place] = array[row][box_at(corner, size)]
+    return out
+
+
 def whole(column: Column) -> Block:
-    return column.between(0, len(column))
+    return column.take(np.arange(len(column)))
 
 
 def objects(items: Any, shape: tuple[int, ...]) -> Array:

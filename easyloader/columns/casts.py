@@ -1,32 +1,35 @@
 """Changes of type that never change a value silently."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
-from easyloader.columns.base import Array
-from easyloader.columns.kernels import (
-    PARALLEL_BYTES,
-    borrowed_torch,
-    tensors,
-    torch_can_view,
-    torch_with_free_cores,
-)
-from easyloader.columns.memory import aligned_empty
+from easyloader.columns.base import Array, Block, empty_block
+
+#: torch copies fewer values than this on the calling thread, without OpenMP.
+_SERIAL_VALUES = 32_000
 
 
-def checked_cast(values: Array, dtype: np.dtype[Any], name: str, *, exact: bool = False) -> Array:
-    """The values as another numeric type, the same array if they have it already.
+def checked_cast(
+    values: Array, dtype: Any, name: str, *, exact: bool = False, out: Block | None = None
+) -> Block:
+    """The values as another numeric type; without ``out``, the same array if they have it already.
 
-    Rounding to a float is allowed unless ``exact``. Any other change is a ``ValueError``.
+    Rounding to a float is allowed unless ``exact``. Any other change is a ``ValueError``. A float
+    type that only torch has gives a tensor.
     """
-    if values.dtype == dtype:
-        return values
+    if out is None:
+        if values.dtype == dtype:
+            return values
+        out = empty_block(values.shape, dtype)
+    if not isinstance(dtype, np.dtype):
+        return _cast_with_torch(values, name, out)
     if _always_holds(values.dtype, dtype, exact):
-        return _unchecked_cast(values, dtype)
+        return _copy(values, out)
     real = values.real if dtype.kind != "c" else values
     with np.errstate(all="ignore"):
-        cast = _unchecked_cast(real, dtype)
+        cast = _copy(real, out)
         changed = np.False_ if _plainly_kept(real, cast, exact) else _changed(real, cast, exact)
     if values.dtype.kind == "c" and dtype.kind != "c":
         changed = changed | (values.imag != 0)
@@ -36,23 +39,38 @@ def checked_cast(values: Array, dtype: np.dtype[Any], name: str, *, exact: bool 
     return cast
 
 
-def _unchecked_cast(values: Array, dtype: np.dtype[Any]) -> Array:
-    out = aligned_empty(values.shape, dtype)
-    if out.nbytes >= PARALLEL_BYTES and (torch := _torch_for(values, out)):
-        source, target = tensors(torch, values, out)
-        target.copy_(source)
+def _copy(values: Array, out: Array) -> Array:
+    """NumPy casts to and from float16 ten times slower than torch, so torch is used if loaded.
+
+    It is not used between float16 and float64, which it rounds twice.
+    """
+    types = {values.dtype.char, out.dtype.char}
+    is_half = "e" in types and types <= set("efBbh") and values.dtype.isnative
+    if is_half and values.size > _SERIAL_VALUES and (torch := sys.modules.get("torch")):
+        _copy_with_torch(values, torch.from_numpy(out))
     else:
         out[...] = values
     return out
 
 
-def _torch_for(*arrays: Array) -> Any:
-    """torch, if it would cast one array to the other just as NumPy does, and sooner."""
-    widths = {array.itemsize for array in arrays if array.dtype.kind == "f"}
-    if widths == {2, 8} or not all(map(torch_can_view, arrays)):  # It would round twice.
-        return None
-    # With float16, NumPy is ten times slower even on one core.
-    return borrowed_torch() if 2 in widths else torch_with_free_cores()
+def _copy_with_torch(values: Array, out: Any) -> None:
+    source = sys.modules["torch"].from_numpy(np.require(values, requirements="CAW")).view(-1)
+    pieces = source.split(_SERIAL_VALUES), out.view(-1).split(_SERIAL_VALUES)
+    for some, target in zip(*pieces, strict=True):
+        target.copy_(some)
+
+
+def _cast_with_torch(values: Array, name: str, out: Any) -> Any:
+    if not np.can_cast(values.dtype, np.float32) or not values.dtype.isnative:
+        values = checked_cast(values, np.dtype(np.float32), name)
+    limit = sys.modules["torch"].finfo(out.dtype).max
+    can_overflow = values.dtype.kind == "f" or 256**values.itemsize > limit
+    if can_overflow and not _lies_between(values, -limit, limit):
+        floats = values.astype(np.float32, copy=False)
+        if (overflowed := (np.abs(floats) > limit) & np.isfinite(floats)).any():
+            raise ValueError(f"{name} holds {values[overflowed][0]}, which {out.dtype} cannot hold")
+    _copy_with_torch(values, out)
+    return out
 
 
 def _always_holds(source: np.dtype[Any], target: np.dtype[Any], exact: bool) -> bool:
@@ -68,11 +86,11 @@ def _plainly_kept(values: Array, cast: Array, exact: bool) -> bool:
         return False
     if cast.dtype.kind in "fc" and not exact:
         limit = float(np.finfo(cast.dtype).max)
-        return lies_between(values, -limit, limit)
+        return _lies_between(values, -limit, limit)
     if cast.dtype.kind not in "iu":
         return False
     limits = np.iinfo(cast.dtype)
-    within = lies_between(values, limits.min, limits.max)
+    within = _lies_between(values, limits.min, limits.max)
     return within and (values.dtype.kind != "f" or np.array_equal(cast, values))
 
 
@@ -88,13 +106,9 @@ def _changed(values: Array, cast: Array, exact: bool) -> Any:
     return (cast != values) & ~np.isnan(values)
 
 
-def lies_between(values: Array, low: float, high: float) -> bool:
+def _lies_between(values: Array, low: float, high: float) -> bool:
     """NaN does not. Python compares its own numbers exactly, whatever their types."""
-    worthwhile = values.nbytes >= 8 * PARALLEL_BYTES and values.dtype.kind != "u"
-    if worthwhile and torch_can_view(values) and (torch := torch_with_free_cores()):
-        lowest, highest = torch.aminmax(*tensors(torch, values))
-    else:
-        lowest, highest = (end(values, initial=0, keepdims=True) for end in (np.min, np.max))
+    lowest, highest = (end(values, initial=0, keepdims=True) for end in (np.min, np.max))
     return bool(low <= lowest.item() and highest.item() <= high)
 
 

@@ -1,81 +1,74 @@
 """Columns made of others: end to end, side by side, or looked up."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from easyloader.columns.base import Access, Array, Block, Column, Kind, Spec
+from easyloader.columns.base import Access, Array, Block, Column, Kind, Spec, empty_block, raw
 from easyloader.columns.casts import checked_cast
 from easyloader.order.grid import Grid, Ints, equal_runs, offsets_of
 from easyloader.order.orders import Order
-from easyloader.threads import run_all, usable_cores
+from easyloader.threads import in_pieces
+from easyloader.tuning import LONG_ROW_BYTES
 
+#: Visiting more files than this for each batch costs more than copying its rows.
 _MANY_PARTS = 8
-_CACHE_BYTES = 1 << 21
-#: Fewer values copy in less time than it takes to hand the GIL over.
-_THREADED_VALUES = 1 << 14
 
 
 class Concatenated(Column):
-    """Columns end to end. If their forms differ, as IDs may, the rows come as objects."""
+    """Columns end to end. If their specs differ, as those of IDs may, the rows come as objects."""
 
     def __init__(self, parts: Sequence[Column]) -> None:
-        lengths = [len(part) for part in parts]
-        row_bytes = max(part.row_bytes for part in parts)
-        first = parts[0]
+        lengths, first = [len(part) for part in parts], parts[0]
         self._uniform = all(part.spec == first.spec for part in parts)
-        spec = first.spec if self._uniform else Spec(Kind.OTHER, np.dtype(object), first.spec.shape)
-        super().__init__(first.name, sum(lengths), spec, row_bytes=row_bytes, parts=tuple(parts))
+        super().__init__(
+            sum(lengths),
+            first.spec if self._uniform else Spec(Kind.OTHER, np.dtype(object), first.spec.shape),
+            name=first.name,
+            row_bytes=max(part.row_bytes for part in parts),
+            parts=tuple(parts),
+        )
         self._grid = Grid(lengths, [1] * len(parts))
 
-    def _by_part(self, rows: Ints) -> list[tuple[Column, Ints, int]]:
-        """Each part that holds some of the rows, their positions, and its first row."""
-        numbers = self._grid.segments_of(rows).astype(np.min_scalar_type(len(self.parts)))
-        positions = np.argsort(numbers, kind="stable")
-        return [
-            (self.parts[number], positions[place], self._grid.first_rows[number])
-            for number, place in equal_runs(numbers[positions])
-        ]
+    def by_part(self, rows: Ints) -> list[tuple[int, Ints, Ints]]:
+        """Each part that has some of the rows: its number, their positions and its own rows."""
+        numbers = self._grid.segments_of(rows)
+        positions = np.argsort(numbers.astype(np.min_scalar_type(len(self.parts))), kind="stable")
+        own = (rows - self._grid.first_rows[numbers])[positions]
+        return [(number, positions[at], own[at]) for number, at in equal_runs(numbers[positions])]
 
-    def take(self, rows: Ints) -> Block:
-        shares = self._by_part(rows)
-        if len(shares) == 1 and self._uniform:
-            part, _, first = shares[0]
-            return part.take(rows - first)
-        out = self.empty(len(rows))
-        for part, positions, first in shares:
-            if self._uniform:
-                part.take_into(out, positions, rows[positions] - first)
+    def read(self, rows: Ints, out: Block) -> None:
+        target = raw(out)
+        for number, positions, own in self.by_part(rows):
+            part = self.parts[number]
+            if not self._uniform:
+                out[positions] = part.take(own)
+            elif len(own) == len(rows):
+                part.read(own, out)
+            elif self.row_bytes >= LONG_ROW_BYTES and part.access is not Access.DECODE:
+                for at, position in enumerate(positions.tolist()):  # This saves a second copy.
+                    part.read(own[at : at + 1], out[position : position + 1])
             else:
-                out[positions] = part.take(rows[positions] - first)
-        return out
+                target[positions] = raw(part.take(own))
 
-    def between(self, start: int, stop: int) -> Block:
-        if start >= stop or not self._uniform:
-            return super().between(start, stop)
-        lowest, highest = self._grid.segments_of(np.array([start, stop - 1])).tolist()
-        firsts = self._grid.first_rows[lowest : highest + 2].tolist()
-        if lowest == highest:
-            return self.parts[lowest].between(start - firsts[0], stop - firsts[0])
-        out, parts = self.empty(stop - start), self.parts[lowest : highest + 1]
-        for part, (first, end) in zip(parts, pairwise(firsts), strict=True):
-            low, high = max(start, first), min(stop, end)
-            out[low - start : high - start] = part.between(low - first, high - first)
-        return out
-
-    def empty(self, count: int) -> Block:
-        return self.parts[0].empty(count) if self._uniform else super().empty(count)
+    def read_boxes(self, rows: Ints, corners: Ints, out: Block) -> None:
+        for number, positions, own in self.by_part(rows):
+            boxes = empty_block((len(own), *out.shape[1:]), out.dtype, self.device)
+            self.parts[number].read_boxes(own, corners[positions], boxes)
+            raw(out)[positions] = raw(boxes)
 
     def advise(self, starts: Ints, stops: Ints) -> None:
-        for part, positions, first in self._by_part(starts):
-            part.advise(starts[positions] - first, np.minimum(stops[positions] - first, len(part)))
+        for number, positions, own in self.by_part(starts):
+            part = self.parts[number]
+            part.advise(own, np.minimum(own + (stops - starts)[positions], len(part)))
 
     @property
     def access(self) -> Access:
-        return Access.DECODE if len(self.parts) > _MANY_PARTS else super().access
+        access = super().access
+        is_scattered = access is not Access.MEMORY and len(self.parts) > _MANY_PARTS
+        return Access.DECODE if is_scattered else access
 
 
 def concatenated(parts: Sequence[Column]) -> Column:
@@ -108,34 +101,29 @@ class Stacked(Column):
         else:
             spec = Spec(Kind.OTHER, np.dtype(object), shape)
             name = f"the matrix that groups numbers with the text of {', '.join(texts)}"
-        super().__init__(name, len(parts[0]), spec, parts=tuple(parts))
+        super().__init__(len(parts[0]), spec, name=name, parts=tuple(parts))
 
-    def join(self, blocks: Sequence[Array]) -> Array:
+    def join(self, blocks: Sequence[Array], out: Array | None = None) -> Array:
         """The matrix of these blocks, one from each part."""
-        out = self.empty(len(blocks[0]))
+        matrix = self.empty(len(blocks[0])) if out is None else out
         places = [
             start if block.ndim == 1 else slice(start, stop)
             for block, (start, stop) in zip(blocks, pairwise(self._bounds), strict=True)
         ]
-        step = max(1024, _CACHE_BYTES // self.row_bytes)  # Fill rows while they are in cache.
 
-        def fill(rows: slice) -> None:
+        def copy(rows: slice) -> None:
             for part, block, place in zip(self.parts, blocks, places, strict=True):
                 values = block[rows]
-                if values.dtype != out.dtype and self.spec.kind is Kind.NUMBERS:
-                    values = checked_cast(values, out.dtype, part.name, exact=self._exact)
-                out[rows, place] = values
+                if values.dtype != matrix.dtype and self.spec.kind is Kind.NUMBERS:
+                    values = checked_cast(values, matrix.dtype, part.name, exact=self._exact)
+                matrix[rows, place] = values
 
-        tasks = [partial(fill, slice(first, first + step)) for first in range(0, len(out), step)]
-        worthwhile = len(tasks) > 4 and step * out.shape[1] >= _THREADED_VALUES * len(blocks)
-        run_all(tasks, usable_cores() if worthwhile else 1)
-        return out
+        # In pieces that stay in cache, but each of enough rows to be worth a call for every part.
+        in_pieces(copy, len(matrix), min(self.row_bytes, 1024))
+        return matrix
 
-    def take(self, rows: Ints) -> Array:
-        return self.join([part.take(rows) for part in self.parts])
-
-    def between(self, start: int, stop: int) -> Array:
-        return self.join([part.between(start, stop) for part in self.parts])
+    def read(self, rows: Ints, out: Array) -> None:
+        self.join([part.take(rows) for part in self.parts], out)
 
     def advise(self, starts: Ints, stops: Ints) -> None:
         for part in self.parts:
@@ -145,12 +133,14 @@ class Stacked(Column):
 class Ordered(Column):
     """An order's rows, as a column of row numbers."""
 
+    access = Access.MEMORY
+
     def __init__(self, order: Order) -> None:
-        super().__init__("the order", len(order), Spec.plain(np.dtype(np.int64)))
+        super().__init__(len(order), np.int64, name="the order")
         self._order = order
 
-    def take(self, rows: Ints) -> Array:
-        return self._order.at(rows).copy()
+    def read(self, rows: Ints, out: Array) -> None:
+        out[...] = self._order.at(rows)
 
 
 class Lookup(Column):
@@ -158,15 +148,22 @@ class Lookup(Column):
 
     def __init__(self, values: Column, keys: Column) -> None:
         super().__init__(
-            values.name, len(keys), values.spec, row_bytes=values.row_bytes, parts=(values, keys)
+            len(keys),
+            values.spec,
+            name=values.name,
+            row_bytes=values.row_bytes,
+            parts=(values, keys),
         )
 
-    def take(self, rows: Ints) -> Block:
+    def looked_up(self, rows: Ints) -> Ints:
         values, keys = self.parts
-        return values.take(in_range(keys.take(rows), len(values), keys.name))
+        return in_range(keys.take(rows), len(values), keys.name)
 
-    def empty(self, count: int) -> Block:
-        return self.parts[0].empty(count)
+    def read(self, rows: Ints, out: Block) -> None:
+        self.parts[0].read(self.looked_up(rows), out)
+
+    def read_boxes(self, rows: Ints, corners: Ints, out: Block) -> None:
+        self.parts[0].read_boxes(self.looked_up(rows), corners, out)
 
 
 def in_range(indices: Array, length: int, name: str) -> Ints:

@@ -8,9 +8,9 @@ import torch
 
 from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.base import Column, whole
-from easyloader.columns.converted import presentable
+from easyloader.columns.fields import presentable
 from easyloader.columns.objects import as_array, object_column
-from easyloader.columns.spans import ScipyRows
+from easyloader.columns.sparse import ScipyRows
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset
 from easyloader.dataset.labels import id_column, single_column
 from easyloader.dataset.tensors import tensor_column
@@ -20,6 +20,8 @@ from easyloader.tree import Tree, leaves
 
 
 def _field(name: str, array: Any) -> Tree:
+    if isinstance(array, Column):
+        return presentable(array)
     if hasattr(array, "tocsr"):
         return ScipyRows(name, array)
     if isinstance(array, Mapping):
@@ -71,8 +73,8 @@ class ArrayDataset(EasyDataset):
 
     Args:
         arrays: One array, or a list, tuple or dict of them; samples have the same structure. An
-            array is a NumPy array, memmap or view, a tensor, a SciPy sparse matrix, or an object
-            array of text or of ragged rows.
+            array is a NumPy array, memmap or view, a tensor, a SciPy sparse matrix, an object
+            array of text or of ragged rows, or a :class:`Column`.
         ids: An ID for each row, or the key of the array that holds them. By default, the rows'
             positions.
         options: As for :class:`EasyDataset`.

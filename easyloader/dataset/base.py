@@ -14,16 +14,16 @@ from easyloader.columns.composed import require_equal_lengths
 from easyloader.columns.objects import as_array
 from easyloader.columns.spans import Windows
 from easyloader.dataset.dtypes import with_dtypes
-from easyloader.dataset.indexing import out_of_range, positions_of, subset_positions
+from easyloader.dataset.indexing import out_of_range, plain_integers, positions_of, subset_positions
 from easyloader.dataset.labels import codes_of, is_name, one_per_row
-from easyloader.dataset.table import Files, Resources, Samples, Table
+from easyloader.dataset.table import Files, Resources, Samples, Table, Ticket, samples_of
 from easyloader.errors import whole_number
 from easyloader.order import splits
 from easyloader.order.grid import Grid, Ints
 from easyloader.order.orders import Grains, Order, Whole
 from easyloader.order.seeds import Seed, draw_key, is_distributed, key_of, permutation, settle
 from easyloader.order.windows import window_starts
-from easyloader.storage.ledger import DEFAULT_BUDGET, Budget
+from easyloader.storage.ledger import DEFAULT_BUDGET, Ledger
 from easyloader.tree import Tree, leaves, map_tree
 
 
@@ -93,11 +93,11 @@ class EasyDataset(Dataset[Any]):
         columns = [*leaves(fields), contents.ids]
         require_equal_lengths(columns)
         length = len(contents.ids)
-        budget = Budget(budget_in({"memory_budget": memory_budget}), columns)
-        self._resources = Resources(budget, contents.files)
+        ledger = Ledger(budget_in({"memory_budget": memory_budget}), columns)
+        self._resources = Resources(ledger, contents.files)
         self._resources.users.add(self)
         if isinstance(grain_size, str) and grain_size == "auto":
-            grid, window = budget.auto_grid, budget.auto_window()
+            grid, window = ledger.fit.grid, ledger.fit.window()
         else:
             size = whole_number('grain_size, if not "auto",', grain_size)
             grid, window = Grid.regular(length, size), None
@@ -154,8 +154,6 @@ class EasyDataset(Dataset[Any]):
         if isinstance(index, slice) and index.step is None:
             start, stop, _ = index.indices(len(table.order))
             stop = max(start, stop)
-            if isinstance(table.order, Whole) and table.process is None:
-                return map_tree(lambda column: column.between(start, stop), table.fields)
             rows = table.order.between(start, stop)
             shape = rows.shape
         else:
@@ -164,8 +162,9 @@ class EasyDataset(Dataset[Any]):
                 return EasyDataset.__getitem__(self, int(positions))
             rows, shape = table.order.at(positions.ravel()), positions.shape
         if table.process is not None:
-            return table.processed(table.samples(table.take(rows)))
-        blocks = map_tree(lambda column: column.take(rows), table.fields)
+            return samples_of(table.specs, table.take(rows), table.process)
+        taken = iter(table.take(rows))
+        blocks = map_tree(lambda _: next(taken), table.fields)
         if len(shape) == 1:
             return blocks
         return map_tree(lambda block: block.reshape(*shape, *block.shape[1:]), blocks)
@@ -175,7 +174,14 @@ class EasyDataset(Dataset[Any]):
         if type(self).__getitem__ is not EasyDataset.__getitem__:
             return [self[position] for position in positions]
         table = self._table
-        return Samples(table, table.order.at(positions_of(positions, len(table.order))))
+        first = positions[0] if type(positions) is list and positions else None
+        if isinstance(first, Ticket) and (samples := first.redeem(table, list(positions))):
+            return samples
+        if (integers := plain_integers(positions)) is None:
+            return [self[position] for position in positions]
+        rows = table.order.at(positions_of(integers, len(table.order)))
+        self._resources.ledger.watch(len(rows))
+        return Samples(table, rows, table.take(rows))
 
     def _listing(self, name: str, make: Callable[[], Array]) -> Array:
         if name not in self._listed:
@@ -331,7 +337,7 @@ class EasyDataset(Dataset[Any]):
         windows._table = replace(
             table,
             fields=map_tree(lambda column: Windows(column, size), table.fields),
-            auto_window=table.auto_window and self._resources.budget.auto_window(windows._extent),
+            auto_window=table.auto_window and self._resources.ledger.fit.window(windows._extent),
         )
         return windows
 

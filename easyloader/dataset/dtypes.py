@@ -1,18 +1,16 @@
 """The ``dtype`` option: one type for every numeric field, or one for each."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from easyloader.columns.base import Array, Column, Kind
-from easyloader.columns.casts import checked_cast, lies_between
+from easyloader.columns.base import Column, Kind
+from easyloader.columns.casts import checked_cast
 from easyloader.columns.composed import Stacked
-from easyloader.columns.converted import cast, convert_values
-from easyloader.columns.memory import aligned_empty
-from easyloader.dataset.tensors import NUMPY_TYPES, TensorColumn, tensor_column
+from easyloader.columns.converted import cast
+from easyloader.dataset.tensors import NUMPY_TYPES, TensorColumn, as_tensor, tensor_column
 from easyloader.errors import listing
 from easyloader.tree import Tree, map_tree
 
@@ -62,38 +60,19 @@ def _numeric_type(dtype: Any) -> np.dtype[Any] | torch.dtype:
 
 
 def _cast(column: Column, dtype: np.dtype[Any] | torch.dtype) -> Column:
-    if isinstance(column, TensorColumn):
+    if isinstance(column, TensorColumn) and isinstance(column.spec.dtype, torch.dtype):
         return _cast_tensor(column, dtype)
-    if isinstance(dtype, torch.dtype):
-        if not np.can_cast(column.spec.dtype, np.float32):
-            column = _cast(column, np.dtype(np.float32))
-        return convert_values(column, partial(_narrow, dtype=dtype, name=column.name), dtype)
     if isinstance(column, Stacked):
         # Each part goes straight to the type, not by way of the others'.
-        return Stacked(column.parts, dtype)
+        is_numpys = isinstance(dtype, np.dtype)
+        column = Stacked(column.parts, dtype if is_numpys else np.dtype(np.float32))
     return cast(column, dtype)
 
 
-def _narrow(values: Array, dtype: torch.dtype, name: str) -> torch.Tensor:
-    """Numbers that float32 holds, as a float type that only torch has."""
-    limit = torch.finfo(dtype).max
-    can_overflow = values.dtype.kind == "f" or 256**values.itemsize > limit
-    if can_overflow and not lies_between(values, -limit, limit):
-        floats = values.astype(np.float32, copy=False)
-        if (overflowed := (np.abs(floats) > limit) & np.isfinite(floats)).any():
-            raise ValueError(f"{name} holds {values[overflowed][0]}, which {dtype} cannot hold")
-    out = aligned_empty(values.shape, np.dtype(f"i{dtype.itemsize}"))
-    return torch.from_numpy(out).view(dtype).copy_(torch.from_numpy(values))
-
-
 def _cast_tensor(column: TensorColumn, dtype: np.dtype[Any] | torch.dtype) -> Column:
-    """Cast once, so that the tensor is still gathered where it lives."""
+    """A tensor that NumPy cannot read is cast once, so that it is still gathered where it lives."""
     tensor, name = column.tensor, column.name
     if dtype in (tensor.dtype, NUMPY_TYPES.get(tensor.dtype, tensor.dtype)):
         return column
     values = (tensor if tensor.dtype in NUMPY_TYPES else tensor.float()).cpu().numpy()
-    if isinstance(dtype, torch.dtype):
-        result = _narrow(checked_cast(values, np.dtype(np.float32), name), dtype, name)
-    else:
-        result = torch.from_numpy(checked_cast(values, dtype, name))
-    return tensor_column(name, result.to(tensor.device))
+    return tensor_column(name, as_tensor(checked_cast(values, dtype, name)).to(tensor.device))

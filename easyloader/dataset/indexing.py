@@ -1,13 +1,12 @@
 """NumPy's indexing rules, along one axis."""
 
+from array import array
 from typing import Any
 
 import numpy as np
+import torch
 
 from easyloader.order.grid import Ints
-
-#: Python looks through this many integers in the time that NumPy takes to start.
-_FEW = 32
 
 
 def out_of_range(position: int, length: int) -> IndexError:
@@ -29,14 +28,36 @@ def positions_of(index: Any, length: int) -> Ints:
         return positions.astype(np.int64)
     if positions.dtype.kind not in "iu":
         raise IndexError(f"rows are selected by integers, a slice or a mask, not by {index!r:.60}")
-    if type(index) is list and positions.ndim == 1 and len(index) <= _FEW:
-        lowest, highest = int(min(index)), int(max(index))
-    else:
-        lowest, highest = int(positions.min()), int(positions.max())
+    lowest, highest = int(positions.min()), int(positions.max())
     if lowest < -length or highest >= length:
         raise out_of_range(highest if highest >= length else lowest, length)
     positions = positions.astype(np.int64, copy=False)
     return positions % length if lowest < 0 else positions
+
+
+def plain_integers(indices: Any) -> Ints | None:
+    """A sequence as an array, if each of its items would index a dataset as an ``int`` does.
+
+    A bool, a list or a tensor of one element selects rows too, but gives samples another shape.
+    """
+    if isinstance(indices, torch.Tensor):
+        indices = indices.cpu().numpy() if indices.dtype in (torch.int32, torch.int64) else None
+    if type(indices) is range:
+        return np.arange(indices.start, indices.stop, indices.step)
+    if type(indices) is np.ndarray:
+        is_plain = indices.ndim == 1 and indices.dtype.kind in "iu"
+        return indices if is_plain else None
+    if type(indices) not in (list, tuple):
+        return None
+    kinds = set(map(type, indices))
+    if kinds == {torch.Tensor} and not any(index.ndim for index in indices):
+        return plain_integers(torch.stack(list(indices)))
+    if bool in kinds or not all(issubclass(kind, int | np.integer) for kind in kinds):
+        return None
+    try:
+        return np.frombuffer(array("q", indices), np.int64)
+    except OverflowError:
+        return None
 
 
 def subset_positions(index: Any, length: int) -> Ints:

@@ -25,6 +25,14 @@ def one_per_row(values: Any, length: int, what: str) -> Array:
     return array
 
 
+def refuse_after_shuffle(is_shuffled: bool, what: str) -> None:
+    if is_shuffled:
+        raise ValueError(
+            f"shuffle() has reordered this dataset, so {what} with a value for each row could mean "
+            "the old order or the new; name a column instead, or leave the shuffling to the loader"
+        )
+
+
 def single_column(field: Tree, name: Any) -> Column:
     if not isinstance(field, Column):
         raise ValueError(f"{name!r} has several fields, where one value a row is needed")

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
-import torch
-
+from easyloader.columns.arrays import Counting
 from easyloader.columns.base import Block, Column
+from easyloader.columns.fields import sharing_reads
 from easyloader.order.grid import Grid, Ints
 from easyloader.order.mixing import Window
-from easyloader.order.orders import Order
-from easyloader.storage.ledger import Budget
-from easyloader.tree import Tree, leaves, zip_tree
+from easyloader.order.orders import Order, Whole
+from easyloader.storage.ledger import Ledger
+from easyloader.tree import Tree, leaves, map_tree, zip_tree
 
 
 class Closable(Protocol):
@@ -39,22 +39,21 @@ def closed_on_failure(files: Closable) -> Iterator[None]:
 class Resources:
     """What a dataset and its subsets hold together: memory, files, threads and workers."""
 
-    def __init__(self, budget: Budget, files: Files | None) -> None:
-        self.budget, self._files = budget, files
+    def __init__(self, ledger: Ledger, files: Files | None) -> None:
+        self.ledger, self._files = ledger, files
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()
-        #: The threads, workers and spare memory of loops.
+        #: The threads, workers and buffers of loops.
         self.held: weakref.WeakSet[Closable] = weakref.WeakSet()
-        self.has_suggested_auto = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Resources, (self.budget, self._files)
+        return Resources, (self.ledger, self._files)
 
     def leave(self, user: Any) -> None:
         self.users.discard(user)
         for one in list(self.held):  # A loop that goes on does without them.
             one.close()
         if not self.users:
-            self.budget.release()
+            self.ledger.release()
         if self._files is not None:
             (self._files.release if self.users else self._files.close)()
 
@@ -63,7 +62,7 @@ class Resources:
 class Table:
     """Columns, and the order in which their rows are a dataset's."""
 
-    #: None where only the dataset's own ``__getitem__`` can read it.
+    #: A column, or a tuple or dict of them; None where only the dataset's own code can read it.
     fields: Tree | None
     ids: Column
     order: Order
@@ -71,17 +70,46 @@ class Table:
     #: With ``grain_size="auto"``, how many rows to mix at once.
     auto_window: Window | None = None
     shuffle_seed: int | None = None
+    #: Whether ``shuffle()`` has reordered it, so that a value for each row could follow two orders.
+    is_shuffled: bool = False
     resources: tuple[Resources, ...] = ()
     #: The user's function of each sample.
     process: Callable[[Any], Any] | None = None
-    #: Orders built into the fields, which a worker's copy does not follow.
-    frozen: tuple[Order, ...] = ()
-    #: Tensors that the user may edit between batches.
-    watched: tuple[torch.Tensor, ...] = ()
+    #: Where the dataset's own code reads: the orders that a worker's copy of it must share.
+    copied_orders: tuple[Order, ...] = ()
+    #: Each says whether something that the fields were made from is still in its place. A loop
+    #: asks before every batch, and makes the table again if one says no.
+    guards: tuple[Callable[[], bool], ...] = ()
+    #: Whether the fields stand for code that the user wrote, which alone may say what the rows are.
+    has_own_code: bool = False
+    #: Where there are no fields: why not, and what would help.
+    obstacle: str = ""
 
-    def unsliced(self) -> "Table":
+    @classmethod
+    def plain(cls, fields: Tree | None, length: int, **options: Any) -> "Table":
+        """All the rows of some columns, in their own order and with their positions as IDs."""
+        return cls(
+            fields, Counting(range(length)), Whole(length), Grid.regular(length, 1), **options
+        )
+
+    @property
+    def is_sliced(self) -> bool:
+        return self.fields is not None
+
+    def unsliced(self, obstacle: str) -> "Table":
         """The same rows, to be read by position through the dataset itself."""
-        return replace(self, fields=None, process=None, frozen=(*self.frozen, self.order))
+        orders = (*self.copied_orders, self.order)
+        return replace(
+            self, fields=None, process=None, guards=(), copied_orders=orders, obstacle=obstacle
+        )
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return list(leaves(self.fields))
+
+    @cached_property
+    def specs(self) -> Tree:
+        return map_tree(lambda column: column.spec, self.fields) if self.is_sliced else None
 
     @cached_property
     def sample_at(self) -> Callable[[int], Any]:
@@ -89,14 +117,16 @@ class Table:
         return _row_reader(self.fields)
 
     def take(self, rows: Ints) -> list[Block]:
-        """A block from each field, in the order of ``leaves``."""
-        return [column.take(rows) for column in leaves(self.fields)]
+        """A block from each of ``columns``."""
+        with sharing_reads():
+            return [column.take(rows) for column in self.columns]
 
-    def samples(self, blocks: Iterable[Block]) -> list[Any]:
-        return list(zip_tree(self.fields, map(_items, blocks)))
 
-    def processed(self, samples: list[Any]) -> list[Any]:
-        return samples if self.process is None else list(map(self.process, samples))
+def samples_of(specs: Tree, blocks: Iterable[Block], process: Any = None) -> list[Any]:
+    """The rows of a block from each field, as indexing the dataset would give them."""
+    items = (spec.items(block) for spec, block in zip(leaves(specs), blocks, strict=True))
+    samples = zip_tree(specs, items)
+    return list(samples if process is None else map(process, samples))
 
 
 def _row_reader(field: Tree) -> Callable[[int], Any]:
@@ -115,18 +145,27 @@ def _dict_row(readers: list[tuple[Any, Callable[[int], Any]]], row: int) -> dict
     return {key: read(row) for key, read in readers}
 
 
-def _items(block: Block) -> Any:
-    if isinstance(block, torch.Tensor):
-        return list(block.unbind())
-    return block.tolist() if block.ndim == 1 and block.dtype.kind in "USO" else list(block)
-
-
 class Samples(list[Any]):
     """A real list of samples that also carries them as blocks, for our own collation to use."""
 
-    def __init__(self, table: Table, rows: Ints) -> None:
-        self.table, self.rows, self.blocks = table, rows, table.take(rows)
-        super().__init__(table.processed(table.samples(self.blocks)))
+    def __init__(self, table: Table, rows: Ints, blocks: list[Block]) -> None:
+        self.table, self.rows, self.blocks = table, rows, blocks
+        super().__init__(samples_of(table.specs, blocks, table.process))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
+
+
+class Ticket(int):
+    """The first position of a batch whose rows have been read ahead.
+
+    Accelerate runs torch's loop over our sampler and our dataset, and passes nothing from one to
+    the other but positions. So the sampler makes the first of each batch a ticket, for which the
+    dataset gets the rows. To any other code it is an ordinary integer.
+    """
+
+    #: From a table and the batch's positions to its samples; None if they are not those foreseen.
+    redeem: Callable[[Table, list[int]], Samples | None]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)

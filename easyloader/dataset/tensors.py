@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from easyloader.columns.arrays import ArrayColumn
-from easyloader.columns.base import Column, Kind, Spec
-from easyloader.columns.spans import SparseRows
+from easyloader.columns.base import Access, Array, Block, Column, Kind, Selector, Spec, raw
+from easyloader.columns.gather import gather
+from easyloader.columns.sparse import SparseRows
 from easyloader.order.grid import Ints
 
 _SHARED_TYPES = [
@@ -18,44 +18,72 @@ _SHARED_TYPES = [
 NUMPY_TYPES: dict[torch.dtype, np.dtype[Any]] = {
     getattr(torch, name): np.dtype(name) for name in _SHARED_TYPES
 }
+TORCH_TYPES = {numpy: own for own, numpy in NUMPY_TYPES.items()}
+
+
+def as_tensor(block: Block) -> torch.Tensor:
+    if not isinstance(block, np.ndarray):  # Much quicker to ask than whether it is a tensor.
+        return block
+    # NumPy has two 64-bit types of each sign, and torch knows only one of the unsigned ones.
+    return torch.from_numpy(block.view(np.uint64) if block.dtype.char == "Q" else block)
+
+
+def tensor_items(block: Block) -> list[torch.Tensor]:
+    return list(as_tensor(block).unbind())
 
 
 class TensorColumn(Column):
-    """A tensor, gathered where it lives. Its blocks are tensors."""
+    """A tensor, gathered where it lives. Its blocks are arrays wherever NumPy can hold them.
 
-    def __init__(self, name: str, tensor: torch.Tensor) -> None:
-        super().__init__(
-            name, len(tensor), Spec(Kind.NUMBERS, tensor.dtype, tuple(tensor.shape[1:]))
+    Pickling a tensor for another process moves it to shared memory and frees what it had, so an
+    array over it is taken anew for each read, and never on a thread that reads ahead.
+    """
+
+    access, is_volatile = Access.MEMORY, True
+
+    def __init__(self, name: str, tensor: torch.Tensor, *, tensor_samples: bool = False) -> None:
+        self._is_array = tensor.is_cpu and tensor.dtype in NUMPY_TYPES
+        spec = Spec(
+            Kind.NUMBERS,
+            NUMPY_TYPES[tensor.dtype] if self._is_array else tensor.dtype,
+            tuple(tensor.shape[1:]),
+            to_items=tensor_items if tensor_samples else None,
         )
+        super().__init__(len(tensor), spec, name=name)
         self.tensor = tensor
 
-    def take(self, rows: Ints) -> torch.Tensor:
-        indices = torch.from_numpy(np.require(rows, requirements=["C", "W"])).to(self.tensor.device)
-        tensor = self.tensor
-        if not tensor.is_contiguous():  # index_select may copy it whole.
-            return tensor[indices].contiguous()
-        if tensor.dtype.is_signed:
-            return tensor.index_select(0, indices)
-        signed = getattr(torch, f"int{8 * tensor.itemsize}")  # It lacks most unsigned types.
-        return tensor.view(signed).index_select(0, indices).view(tensor.dtype)
+    @property
+    def device(self) -> torch.device | None:
+        return None if self.tensor.is_cpu else self.tensor.device
 
-    def empty(self, count: int) -> torch.Tensor:
-        return self.tensor.new_empty((count, *self.spec.shape))
+    def read(self, rows: Ints, out: Block) -> None:
+        tensor = self.tensor
+        if self._is_array:
+            gather(tensor.numpy(), rows, out)
+        elif tensor.is_cpu:
+            gather(raw(tensor), rows, raw(out))
+        else:
+            indices = torch.from_numpy(np.array(rows)).to(tensor.device)
+            if not tensor.dtype.is_signed:  # It cannot index most unsigned types.
+                signed = getattr(torch, f"int{8 * tensor.itemsize}")
+                tensor, out = tensor.view(signed), out.view(signed)
+            out.copy_(tensor[indices])
+
+    def select(self, selector: Selector) -> Array | None:
+        return selector(self.tensor.numpy()) if self._is_array else None
 
 
 def tensor_column(name: str, tensor: torch.Tensor) -> Column:
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    if tensor.layout is not torch.strided:
-        if tensor.ndim != 2:
-            raise ValueError(f"{name} is sparse with {tensor.ndim} axes; it must have 2")
-        csr = tensor.cpu().to_sparse_csr()
-        return SparseRows(
-            name,
-            data=ArrayColumn(name, csr.values().numpy()),
-            indices=ArrayColumn(name, csr.col_indices().numpy()),
-            indptr=csr.crow_indices().numpy(),
-            width=csr.shape[1],
-        )
-    if tensor.is_cpu and tensor.dtype in NUMPY_TYPES:
-        return ArrayColumn(name, tensor.numpy())
-    return TensorColumn(name, tensor)
+    if tensor.layout is torch.strided:
+        return TensorColumn(name, tensor)
+    if tensor.ndim != 2:
+        raise ValueError(f"{name} is sparse with {tensor.ndim} axes; it must have 2")
+    csr = tensor.cpu().to_sparse_csr()
+    return SparseRows(
+        name,
+        data=TensorColumn(name, csr.values()),
+        indices=TensorColumn(name, csr.col_indices()),
+        indptr=csr.crow_indices().numpy().copy(),
+        width=csr.shape[1],
+    )

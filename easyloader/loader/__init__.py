@@ -1,8 +1,10 @@
 """Loaders that batch by slicing."""
 
-from easyloader.loader.backends import ArrayDataLoader, DFDataLoader, H5DataLoader
+from easyloader.loader.array import ArrayDataLoader
 from easyloader.loader.base import EasyDataLoader
-from easyloader.loader.cutting import Padded
+from easyloader.loader.df import DFDataLoader
+from easyloader.loader.h5 import H5DataLoader
+from easyloader.loader.stages.convert import Padded
 
 DataLoader = EasyDataLoader
 

@@ -5,29 +5,35 @@ from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 import torch
-from torch.utils.data import (
-    DataLoader,
-    DistributedSampler,
-    Sampler,
-    default_collate,
-    default_convert,
-)
+from torch.utils.data import DataLoader, DistributedSampler, Sampler, SequentialSampler
 
 from easyloader.columns.base import Array
+from easyloader.compat import lightning
+from easyloader.compat.draws import Draws
+from easyloader.compat.torch_datasets import table_of
 from easyloader.dataset.table import Table
 from easyloader.errors import whole_number
-from easyloader.loader.collation import Collation
-from easyloader.loader.delivery import Delivery
-from easyloader.loader.fingerprint import fingerprint, require_same
-from easyloader.loader.lightning import shard_predictions
+from easyloader.loader import options
+from easyloader.loader.cursor import Cursor
+from easyloader.loader.explain import explain
+from easyloader.loader.fingerprint import batches_differ, fingerprint, require_same, saved_ordering
+from easyloader.loader.history import History
 from easyloader.loader.loop import Loop
-from easyloader.loader.progress import STATE_VERSION, Cursor, Progress, State
-from easyloader.loader.samplers import OwnSampler, Recipe, own_sampler
-from easyloader.loader.sampling import Sampling, sampler_of
-from easyloader.loader.tables import table_of
-from easyloader.loader.weights import Weights
-from easyloader.order.plan import Shard
-from easyloader.order.seeds import Seed, settle, world
+from easyloader.loader.ordering import OrderOptions
+from easyloader.loader.progress import Progress
+from easyloader.loader.samplers import (
+    OwnSampler,
+    Shielded,
+    own_sampler,
+    sampler_of,
+    shard_predictions,
+)
+from easyloader.loader.sampling import Sampling
+from easyloader.loader.stages.collate import Collation
+from easyloader.loader.stages.deliver import Delivery
+from easyloader.loader.stages.workers import Workers
+from easyloader.loader.state import State
+from easyloader.order.seeds import Seed, is_distributed, settle
 
 Batch = TypeVar("Batch", covariant=True)
 
@@ -35,22 +41,29 @@ Batch = TypeVar("Batch", covariant=True)
 class EasyDataLoader(DataLoader[Batch]):
     """A ``torch.utils.data.DataLoader`` that slices whole batches.
 
-    It slices any :class:`~easyloader.EasyDataset` and ``TensorDataset``, and ``Subset``,
-    ``ConcatDataset`` and ``StackDataset`` of those; torch reads any other dataset. The arguments
+    It slices any :class:`~easyloader.EasyDataset` and ``TensorDataset``, a dataset whose own
+    ``__getitem__`` only indexes and applies exact steps to each row, and ``Subset``,
+    ``ConcatDataset`` and ``StackDataset`` of those. Any other is indexed row by row. The arguments
     up to ``in_order`` are torch's, and with only those it gives torch's batches.
 
     Args:
-        num_workers: Threads where only this library's reads run; torch's worker processes where
-            ``collate_fn``, ``transform``, ``worker_init_fn`` or a dataset's own code does.
+        num_workers: The processes that run your code: ``sample_transform``, ``collate_fn``,
+            ``transform`` or a dataset that is not sliced. Without any such code, none is started.
         shuffle_seed: Makes each epoch's order a function of this seed and the epoch alone. By
             default, the dataset's.
         shuffle_window: After grains are shuffled, shuffle rows within windows of this many. With
             ``grain_size="auto"``, the default is what the memory budget holds.
         return_ids: Yield ``(batch, ids)``.
+        sample_transform: Called on each sample, which holds tensors unless ``output="numpy"``. The
+            results are collated as torch would collate them.
         transform: Called once on each batch, before it moves to ``device``.
         pad_value: Pad each ragged field with this, giving :class:`Padded`.
-        weights: A column's name or a weight for each row, by which ``len(dataset)`` rows are drawn
-            each epoch, with replacement.
+        sparse: Give fields that are stored as sparse rows as CSR tensors, not dense ones.
+        weights: A column's name or a weight for each row, by which rows are drawn with replacement.
+        balance: A column's name or a label for each row. Rows are drawn as for ``weights``, with
+            every class equally likely.
+        epoch_size: The rows in an epoch, over all ranks; by default ``len(dataset)``. Without
+            ``weights`` or ``balance`` it needs ``shuffle=True``, and the rows are distinct.
         device: Where batches arrive. IDs stay on the CPU.
         output: ``"numpy"`` yields arrays.
         distributed: Give each rank of ``torch.distributed`` its own whole grains.
@@ -58,6 +71,7 @@ class EasyDataLoader(DataLoader[Batch]):
         world_size: The number of ranks.
         even_batches: When sharding, repeat rows so that all ranks take the same number of steps.
             False gives each row exactly once.
+        vectorize: False leaves a dataset's own ``__getitem__`` to be called row by row.
     """
 
     def __init__(
@@ -83,152 +97,107 @@ class EasyDataLoader(DataLoader[Batch]):
         shuffle_seed: Seed | None = None,
         shuffle_window: int | None = None,
         return_ids: bool = False,
+        sample_transform: Callable[[Any], Any] | None = None,
         transform: Callable[[Any], Any] | None = None,
         pad_value: complex | None = None,
+        sparse: bool = False,
         weights: Any = None,
+        balance: Any = None,
+        epoch_size: int | None = None,
         device: torch.device | str | int | None = None,
         output: Literal["torch", "numpy"] = "torch",
         distributed: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         even_batches: bool = True,
+        vectorize: bool = True,
     ) -> None:
         # Lightning rebuilds a loader from its attributes, so each option is one under its own name.
         self.shuffle_seed, self.shuffle_window = settle(shuffle_seed), shuffle_window
-        self.return_ids, self.transform, self.pad_value = return_ids, transform, pad_value
+        self.weights, self.balance, self.epoch_size = weights, balance, epoch_size
+        self.sample_transform, self.transform = sample_transform, transform
+        self.return_ids, self.pad_value, self.sparse = return_ids, pad_value, sparse
         self.device, self.output = None if device is None else torch.device(device), output
         self.distributed = distributed or rank is not None or world_size is not None
         self.rank, self.world_size, self.even_batches = rank, world_size, even_batches
-        self.weights = weights
-        table = table_of(dataset)
-        self._check_options(table)
-        if table is not None and weights is not None and not isinstance(weights, Weights):
-            self.weights = Weights(weights, dataset, table.order)
-        if sampler is None and batch_sampler is None and self._is_ours(table):
-            recipe = replace(self._recipe(), shuffle=bool(shuffle), shard=None)
-            sampler, shuffle = own_sampler(dataset, recipe, generator), None
-        if batch_sampler is not None:
-            shard_predictions(batch_sampler, self._recipe().shard)
-        super().__init__(
-            dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn,
-            pin_memory, drop_last, timeout, worker_init_fn, multiprocessing_context, generator,
-            prefetch_factor=prefetch_factor, persistent_workers=persistent_workers,
-            pin_memory_device=pin_memory_device, in_order=in_order,
-        )  # fmt: skip
-        self._progress = Progress(sampler_of(self))
-        self._check_sampler(table)
-        collation = self._collation()
-        if table is not None:
-            table = self._as_read(table)
-            collation.check(table)
-            collation = replace(collation, trusts_blocks=table.fields is not None)
-        # Accelerate keeps only the dataset, the batch sampler and this.
-        shapes_batches = transform or return_ids or pad_value is not None or output != "torch"
-        if shapes_batches or (table and table.resources and collation.collate_fn is None):
-            self.collate_fn = collation
-
-    def _check_options(self, table: Table | None) -> None:
-        if self.output not in ("torch", "numpy"):
-            raise ValueError(f'output must be "torch" or "numpy", not {self.output!r}')
-        if self.output == "numpy" and self.device is not None:
-            raise ValueError('device needs tensors, which output="numpy" does not give')
-        if self.transform is not None and not callable(self.transform):
-            raise TypeError(f"transform must be callable, not {self.transform!r}")
-        if self.shuffle_window is not None:
-            self.shuffle_window = whole_number("shuffle_window", self.shuffle_window)
-        if (self.rank is None) != (self.world_size is None):
-            raise ValueError("rank and world_size must be given together")
-        if self.world_size is not None:
-            self.world_size = whole_number("world_size", self.world_size)
-            self.rank = whole_number("rank", self.rank, minimum=0)
-            if self.rank >= self.world_size:
-                raise ValueError(
-                    f"rank must be below world_size {self.world_size}, not {self.rank}"
-                )
-        needs_rows = [*self._order_options(), *["pad_value"] * (self.pad_value is not None)]
-        if table is None and (needs_rows or self.return_ids):
-            raise ValueError(
-                f"{(needs_rows or ['return_ids'])[0]} needs a map-style dataset that has a length"
-            )
-
-    def _order_options(self) -> list[str]:
-        given = [
-            name
-            for name in ("weights", "shuffle_window", "shuffle_seed")
-            if getattr(self, name) is not None
-        ]
-        return given + ["distributed"] * self.distributed
-
-    def _check_sampler(self, table: Table | None) -> None:
-        """Refuse options that the user's sampler would leave without effect."""
-        sampler, given = sampler_of(self), self._order_options()
-        if table is None or not given or self._sampling(table).recipe is not None:
-            return
-        if isinstance(sampler, OwnSampler):
-            idle = ["distributed"] * (self.distributed and not sampler.recipe.shard)
+        self.vectorize = vectorize
+        self._history = History()
+        self._workers: Workers | None = None
+        table, original = table_of(dataset), lightning.loader_being_rebuilt()
+        options.check(self, table)
+        if isinstance(original, EasyDataLoader) and original.dataset is dataset:
+            sampler = self._take_over_from(original, sampler)
         else:
-            idle = [
-                name
-                for name in given
-                if name != "distributed" or not isinstance(sampler, DistributedSampler)
-            ]
-        if idle:
-            raise ValueError(
-                f"{idle[0]} cannot be combined with a sampler that sets the order itself"
-            )
+            self._order: OrderOptions = options.order_options(self, dataset, table, bool(shuffle))
+        is_ours = sampler is None and batch_sampler is None and self._needs_own_sampler(table)
+        if is_ours:
+            sampler, shuffle = own_sampler(dataset, self._order, generator, batch_size), None
+        shard_predictions(batch_sampler)
+        with lightning.unrecorded(self):
+            super().__init__(
+                dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn,
+                pin_memory, drop_last, timeout, worker_init_fn, multiprocessing_context, generator,
+                prefetch_factor=prefetch_factor, persistent_workers=persistent_workers,
+                pin_memory_device=pin_memory_device, in_order=in_order,
+            )  # fmt: skip
+        self._progress = Progress(sampler_of(self))
+        #: How many loops of other loaders had gone over its sampler when its own last began.
+        self._foreign_loops = 0
+        if table is not None:
+            options.check_sampler(self, Sampling.of(self, table, self._order))
+            if is_ours and self.batch_sampler is not None and not self._order.are_torchs(table):
+                self.batch_sampler.sampler = Shielded(sampler)  # type: ignore[attr-defined, arg-type]
+        self._offer_collation(table)
 
-    def _is_ours(self, table: Table | None) -> bool:
-        """Whether there is anything to do that torch's own loop would not."""
+    def _take_over_from(self, original: "EasyDataLoader[Any]", sampler: Any) -> Any:
+        """Become the copy that Lightning runs in the original's place. Gives the sampler to use."""
+        self._order, original._history = original._order, self._history
+        if type(sampler) is SequentialSampler and isinstance(original.sampler, OwnSampler):
+            # overfit_batches wants the same batches in every epoch.
+            self._order = replace(self._order, shuffle=False, weights=None, epoch_size=None)
+            return None
+        if type(sampler) is DistributedSampler and self._order.shuffle:
+            sampler.shuffle = True  # Lightning cannot tell that from a shielded sampler.
+        return sampler
+
+    def _needs_own_sampler(self, table: Table | None) -> bool:
         if table is None:
             return False
-        sliced = table.fields is not None or table.resources
-        return bool(sliced or self._order_options() or self.return_ids)
+        has_options = options.given_order_options(self) or self.return_ids
+        return bool(table.is_sliced or table.resources or has_options)
 
-    def _recipe(self) -> Recipe:
-        shard = None
-        if self.distributed:  # Looked up late: a loader may be built before its process group.
-            rank, size = self.rank, self.world_size
-            if rank is None or size is None:
-                rank, size = world()
-            shard = Shard(rank, size, "repeat" if self.even_batches else "none")
-        return Recipe(False, self.shuffle_seed, self.shuffle_window, self.weights, shard)
+    def _offer_collation(self, table: Table | None) -> None:
+        """Accelerate keeps only the dataset, the batch sampler and ``collate_fn``."""
+        collation = options.collation_of(self)
+        if table is not None:
+            is_checkable = table.is_sliced or self.pad_value is not None or self.sparse
+            if is_checkable and (sampling := self._sampling()) is not None:
+                collation.check(sampling.table)
+            collation = replace(collation, trusts_blocks=table.is_sliced and collation.batched)
+        is_plain = collation == Collation(collation.collate_fn, batched=collation.batched)
+        if not is_plain or (table and table.resources and collation.collate_fn is None):
+            self.collate_fn = collation
 
-    def _collation(self) -> Collation:
-        collate_fn: Any = self.collate_fn
-        batched = self.batch_sampler is not None
-        if isinstance(collate_fn, Collation):
-            collate_fn = collate_fn.collate_fn
-        if collate_fn is (default_collate if batched else default_convert):
-            collate_fn = None
-        return Collation(
-            collate_fn, self.transform, self.pad_value, self.output, self.return_ids, batched
-        )
+    def _table(self) -> Table | None:
+        return table_of(self.dataset, options.needs_of(self, options.collation_of(self)))
 
-    def _as_read(self, table: Table) -> Table:
-        """Without batches there is nothing to slice: the sampler's items index the dataset."""
-        return table if self.batch_sampler is not None else table.unsliced()
+    def _sampling(self, table: Table | None = None) -> Sampling | None:
+        table = table or self._table()
+        return None if table is None else Sampling.of(self, table, self._order)
 
-    def _sampling(self, table: Table) -> Sampling:
-        return Sampling.of(self, self._as_read(table), self._recipe())
-
-    def _current_sampling(self, *, keep_tensors: bool = False) -> Sampling | None:
-        table = table_of(self.dataset, keep_tensors=keep_tensors)
-        return self._sampling(table) if table is not None and self._is_ours(table) else None
+    def _bare_sampling(self) -> Sampling | None:
+        """Enough to count and compare rows, without looking into a dataset's own code."""
+        return self._sampling(table_of(self.dataset))
 
     def __len__(self) -> int:
-        shards = self.distributed or type(sampler_of(self)) is DistributedSampler
-        sampling = self._current_sampling() if shards else None
+        sampler = sampler_of(self)
+        shards = type(sampler) is DistributedSampler or (self.distributed and sampler is not None)
+        sampling = self._bare_sampling() if shards else None
         return super().__len__() if sampling is None else len(sampling)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        collation = self._collation()
-        in_workers = self.num_workers > 0 and bool(
-            collation.collate_fn or self.transform or self.worker_init_fn
-        )
-        sampling = self._current_sampling(
-            keep_tensors=in_workers or collation.collate_fn is not None
-        )
-        if sampling is None:
+        sampling = self._sampling()
+        if sampling is None or (not self.in_order and not self._needs_own_sampler(sampling.table)):
             self._progress.pending = None
             delivery = Delivery.of(self.device, pin=False)
             return super().__iter__() if delivery is None else map(delivery, super().__iter__())
@@ -236,20 +205,40 @@ class EasyDataLoader(DataLoader[Batch]):
             raise AssertionError("timeout needs num_workers above 0")  # The type that torch raises.
         if self.num_workers and not self.prefetch_factor:
             raise AssertionError("prefetch_factor must be above 0 when there are workers")
-        table = sampling.table
-        in_torch = (
-            table.fields is None
-            or in_workers
-            or (self.num_workers > 0 and table.process is not None)
-        )
-        self._progress.latest = cursor = Cursor(self, sampling, self._progress)
-        return Loop(self, cursor, collation, in_torch)
+        self._foreign_loops = getattr(sampling.sampler, "foreign_loops", 0)
+        return Loop(self, Cursor(self, sampling, self._progress), options.collation_of(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_workers": None}
+
+    @property
+    def is_sliced(self) -> bool:
+        """Whether the next loop reads whole batches, and not row by row."""
+        sampling = self._sampling()
+        return sampling is not None and sampling.table.is_sliced
+
+    def explain(self) -> str:
+        """How each field is read or, if the loader does not slice, why not and what would help."""
+        sampling = self._sampling()
+        return explain(None if sampling is None else sampling.table, options.collation_of(self))
 
     def _latest_rows(self) -> tuple[Table, Array]:
-        if (cursor := self._progress.latest) is not None:
-            return cursor.sampling.table, cursor.begin().all_rows()
-        if (sampling := self._current_sampling()) is None:
+        cursor, sampler = self._history.current(), sampler_of(self)
+        is_lent = sampler is not self._progress.sampler or (
+            getattr(sampler, "foreign_loops", 0) != self._foreign_loops
+        )
+        if cursor is not None and (not is_lent or cursor.ordering is None):
+            epoch = cursor.begin()
+            return epoch.table, epoch.all_rows()
+        sampling = self._bare_sampling()
+        if sampling is None:
             raise AttributeError("torch reads this dataset, so its rows are not tracked")
+        is_in_order = isinstance(sampler, SequentialSampler) and not (is_lent and is_distributed())
+        if not is_in_order and (is_lent or not isinstance(sampler, OwnSampler)):
+            raise AttributeError(
+                "this loader has not run the latest loop itself, so it does not know that loop's "
+                "order; pass return_ids=True to get the IDs with each batch"
+            )
         return sampling.table, sampling.table.order.rows()
 
     @property
@@ -265,34 +254,42 @@ class EasyDataLoader(DataLoader[Batch]):
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the next loop's epoch. Without this, each loop moves on by one."""
-        self._progress.set_epoch(whole_number("epoch", epoch, minimum=0))
+        epoch = whole_number("epoch", epoch, minimum=0)
+        if (cursor := self._history.current()) is not None:
+            cursor.settle()
+            cursor.is_over = True
+        self._progress.set_epoch(epoch)
 
-    def _fingerprint(self, cursor: Cursor | None) -> dict[str, Any]:
-        sampling = self._current_sampling() if cursor is None else cursor.sampling
-        if sampling is None or sampling.table.fields is None:
-            return {}
-        return fingerprint(sampling) if cursor is None else cursor.fingerprint
-
-    def state_dict(self) -> State:
+    def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as small, plain data."""
-        cursor = self._progress.latest
-        state = self._progress.state()
-        return state | {
-            "loader": dict(self._fingerprint(None if cursor is None or cursor.left else cursor))
-        }
+        progress, cursor = self._progress, self._history.current()
+        if progress.pending is not None:
+            return progress.pending.to_dict()
+        if cursor is not None and not cursor.is_over:
+            return cursor.state().to_dict()
+        sampling = self._bare_sampling()
+        facts = {} if sampling is None else fingerprint(sampling, sampling.ordering)
+        return replace(progress.blank(), loader=facts).to_dict()
 
-    def load_state_dict(self, state_dict: State) -> None:
-        """Have the next loop resume from a state, without reading the batches before it."""
-        if (
-            not isinstance(state_dict, dict)
-            or state_dict.get("version") != STATE_VERSION
-            or "loader" not in state_dict
-        ):
-            raise ValueError(
-                f"this is not a state of version {STATE_VERSION} from an easyloader loader"
-            )
-        require_same(state_dict["loader"], self._fingerprint(None))
-        self._progress.load(dict(state_dict))
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Have the next loop resume from a state, without reading the batches before it.
+
+        The batch size and the number of ranks may differ from those of the run that saved it.
+        """
+        state, sampling = State.from_dict(state_dict), self._bare_sampling()
+        if sampling is not None:
+            facts = require_same(state.loader, sampling, has_begun=state.draws is not None)
+            ordering = saved_ordering(state.loader, sampling.ordering)
+            if (
+                ordering is not None
+                and state.draws is not None
+                and batches_differ(state.loader, facts)
+            ):
+                rest, _ = sampling.planned(ordering, state.epoch, Draws(state.draws), state)
+                lightning.recount_batches(len(sampling), rest.count - state.batch)
+                state = replace(state, spent=rest.count == state.batch)
+        self._history.forget()
+        self._progress.load(state)
 
 
 def _read_only(array: Array) -> Array:

@@ -1,38 +1,50 @@
-"""A loader's iterator."""
+"""A loader's iterator, which joins the stages together and counts the batches that it delivers.
+
+The stages give an item for each batch. Where no code of the user's runs, or workers have run it,
+that is the batch itself. Otherwise it is the batch's blocks, or its samples if the dataset had to
+be indexed, and the user's code runs here, when the batch is asked for.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from operator import attrgetter
+from itertools import count, takewhile
 from typing import Any, Self
 
 import numpy as np
 
-from easyloader.loader.collation import Collation
-from easyloader.loader.delivery import Delivery
-from easyloader.loader.progress import Cursor
-from easyloader.loader.schedules import Planned, Schedule
-from easyloader.loader.slabs import Slabs
-from easyloader.loader.workers import Workers
+from easyloader.dataset.table import Table
+from easyloader.loader.cursor import Cursor
+from easyloader.loader.epoch import END, Epoch, NotRows
+from easyloader.loader.stages.collate import Collation, Fetched, fetch
+from easyloader.loader.stages.deliver import Delivery
+from easyloader.loader.stages.read import Failed, Reader
+from easyloader.loader.stages.workers import Workers
 from easyloader.prefetch import TimedOut
 
-_VERSION = attrgetter("_version")
+#: A dataset that is changed more often than this within an epoch is left to read itself.
+_MOST_CHANGES = 4
 
 
 class Loop:
-    """Counts the batches that it delivers. What reads them can be reopened at any one."""
+    """The stages can be opened at any batch, which is how it goes on after a change or Ctrl-C."""
 
-    def __init__(self, loader: Any, cursor: Cursor, collation: Collation, in_torch: bool) -> None:
-        self._loader, self._cursor, self._collation = loader, cursor, collation
-        self._table, self._in_torch = cursor.sampling.table, in_torch
-        self._delivery = Delivery.of(loader.device, loader.pin_memory and not in_torch)
-        self._batches: Iterator[Any] | None = None
-        self._opened_at = 0
-        #: Whether what was read ahead has become wrong.
-        self._is_stale: Callable[[], bool] | None = None
-        self._ended = False
-        self._finishes = in_torch or collation.runs_user_code(self._table)
+    def __init__(self, loader: Any, cursor: Cursor, collation: Collation) -> None:
+        self._loader, self._history = loader, loader._history
+        self._cursor, self._collation = cursor, collation
+        self._table = table = cursor.sampling.table
+        has_code = not table.is_sliced or collation.runs_user_code(table) or loader.worker_init_fn
+        self._has_workers = loader.num_workers > 0 and bool(has_code)
+        self._delivery = Delivery.of(loader.device, loader.pin_memory)
+        self._items: Iterator[Any] | None = None
+        #: If one of these is false, the stages have to be opened again.
+        self._guards: tuple[Callable[[], bool], ...] = ()
+        #: Whether the reader makes whole batches, and whether those need nothing more at all.
+        self._assembles = self._is_ready = False
+        self._has_ended = self._has_had_workers = False
+        self._changes = 0
+        self._history.add(self, cursor)
         early = cursor.head_start()
-        self._head_start = None if early is None else self._read(early)
+        self._head_start = None if early is None else self._stages(early)
 
     def __iter__(self) -> Self:
         return self
@@ -41,110 +53,139 @@ class Loop:
         return len(self._cursor.sampling)
 
     def __next__(self) -> Any:
-        batches, cursor = self._batches, self._cursor
-        if batches is None or (self._is_stale is not None and self._is_stale()):
-            batches = self._open()
+        items, cursor = self._items, self._cursor
+        for guard in self._guards:
+            if not guard():
+                items = self._head_start = None
+        if items is None:
+            items = self._open()
+        self._history.latest = cursor
         try:
-            batch = next(batches)
+            item = next(items)
         except StopIteration:
             self._end()
             raise
         except BaseException as error:
-            if self._may_retry(error):
-                return next(self)
+            self._go_on_after(error)
             raise
-        cursor.position += 1
-        if self._needs_upkeep:
-            return self._upkeep(batch)
-        return batch
+        if self._is_ready and type(item) not in (Failed, Fetched):
+            cursor.position += 1
+            return item
+        return self._finish(item)
 
     def _open(self) -> Iterator[Any]:
-        self._batches = None
-        if self._ended:
+        self._items = None
+        if self._has_ended:
             raise StopIteration
-        self._schedule: Schedule = self._cursor.begin()
-        self._opened_at = self._cursor.position
-        self._needs_upkeep = self._finishes or self._schedule.follows_delivery
-        batches, self._head_start = self._head_start, None
-        if batches is None or (self._is_stale is not None and self._is_stale()):
-            batches = self._read(self._schedule)
-        self._batches = batches
-        return batches
+        self._epoch = epoch = self._cursor.begin()
+        if not self._cursor.lookahead and not all(guard() for guard in self._table.guards):
+            self._table = epoch.table = self._changed_table()
+        items, self._head_start = self._head_start, None
+        self._items = items or self._stages(epoch)
+        self._is_ready = self._assembles and not (epoch.follows_delivery or self._delivery)
+        return self._items
 
-    def _read(self, schedule: Schedule) -> Iterator[Any]:
-        return self._from_torch(schedule) if self._in_torch else self._from_slabs(schedule)
+    def _changed_table(self) -> Table:
+        """As in torch, the positions that were drawn now index the dataset as it has become."""
+        table: Table = self._loader._table()
+        self._changes += 1
+        if len(table.order) != len(self._table.order) or self._changes > _MOST_CHANGES:
+            return self._table.unsliced("the dataset changed during the loop")
+        return table
 
-    def _from_slabs(self, schedule: Schedule) -> Iterator[Any]:
-        loader, cursor, watched = self._loader, self._cursor, self._table.watched
-        if watched and isinstance(schedule, Planned):
-            versions = list(map(_VERSION, watched))
-            self._is_stale = lambda: list(map(_VERSION, watched)) != versions
-        if cursor.lookahead and not isinstance(schedule, Planned):
-            schedule.indices(cursor.position + cursor.lookahead - 1)
-        slabs = Slabs(
-            self._table,
-            schedule,
-            self._collation,
-            None if self._finishes else self._delivery,
-            threads=loader.num_workers,
-            lookahead=cursor.lookahead,
-            timeout=loader.timeout,
+    def _stages(self, epoch: Epoch) -> Iterator[Any]:
+        cursor, table, collation = self._cursor, self._table, self._collation
+        first, lookahead = cursor.position, cursor.lookahead
+        self._guards = () if lookahead else table.guards
+        if lookahead and epoch.batch_size is None:
+            epoch.indices(first + lookahead - 1)
+        dataset = self._loader.dataset
+        if not table.is_sliced:
+            self._assembles = False
+            indices = takewhile(lambda one: one is not END, map(epoch.indices, count(first)))
+            if self._has_workers:
+                return self._through_workers(epoch, indices)
+            return map(partial(fetch, dataset, collation.batched), indices)
+        self._assembles = not self._has_workers and not collation.runs_user_code(table)
+        reader = partial(
+            Reader,
+            epoch,
+            cursor.ordering,
+            recover=partial(_recover, dataset, epoch),
+            lookahead=lookahead,
+            timeout=self._loader.timeout,
         )
-        return slabs.batches(cursor.position)
+        if self._assembles:
+            columns, assemble = collation.assembly(table, self._delivery)
+            return reader(columns, pinned=self._pins).batches(first, assemble)
+        blocks = reader(collation.sources(table)).batches(first)
+        return self._through_workers(epoch, blocks) if self._has_workers else blocks
 
-    def _from_torch(self, schedule: Schedule) -> Iterator[Any]:
-        loader, cursor = self._loader, self._cursor
+    @property
+    def _pins(self) -> bool:
+        return self._delivery is not None and self._delivery.pins
+
+    def _through_workers(self, epoch: Epoch, items: Iterator[Any]) -> Iterator[Any]:
+        loader, cursor, table = self._loader, self._cursor, self._table
         # A later loop takes the persistent workers over; this one then carries on with its own.
-        persistent = loader.persistent_workers and self._is_stale is None
-        workers = loader._iterator if persistent else None
-        if not isinstance(workers, Workers) or not workers.can_serve(self._table, self._collation):
-            workers = Workers(loader, self._table, self._collation, persistent)
+        persistent = loader.persistent_workers and not self._has_had_workers
+        workers = loader._workers if persistent else None
+        if workers is None or not workers.can_serve(table, self._collation):
+            size = epoch.batch_size or 0
+            workers = Workers(loader, table, self._collation, size, persistent, self._pins)
         if persistent:
-            loader._iterator = workers
-        workers.client = cursor
-        self._is_stale = partial(_taken_over, workers, cursor)
-        return workers.batches(schedule, cursor.position, cursor.worker_seeds)
+            loader._workers = workers
+        self._has_had_workers, workers.client = True, cursor
+        self._guards = (partial(workers.works_for, cursor),)
+        return workers.batches(items, cursor.worker_seeds)
 
-    def _may_retry(self, error: BaseException) -> bool:
-        """After a failure, decide whose batch it was, and leave the loop able to go on."""
-        cursor = self._cursor
-        if not self._in_torch:
-            self._batches = None
-        if not isinstance(error, Exception) or isinstance(error, TimedOut):
-            return False
-        # A slab fails as a whole. Slabs start from one batch, so reopening closes in on the fault.
-        if (
-            not self._in_torch
-            and isinstance(self._schedule, Planned)
-            and cursor.position > self._opened_at
-        ):
-            return True
-        self._schedule.delivered(cursor.position, cursor.lookahead)
-        cursor.position += 1  # As in torch, the next call goes on past the batch that failed.
-        return False
+    def _go_on_after(self, error: BaseException) -> None:
+        """As in torch, the next call goes on past a batch that failed."""
+        if isinstance(error, Exception) and not isinstance(error, TimedOut):
+            self._pass_batch()
+            if self._has_workers:
+                return
+        self._items = None
 
-    def _upkeep(self, batch: Any) -> Any:
-        collation, number = self._collation, self._cursor.position - 1
-        ids = None
-        if collation.return_ids and self._in_torch:
-            ids = collation.ids_of(self._table, self._schedule.rows(number))
-            if not collation.batched and not np.ndim(self._schedule.indices(number)):
-                ids = ids[0]
-        self._schedule.delivered(number, self._cursor.lookahead)
-        if not self._finishes:
-            return batch
-        if not self._in_torch:
-            batch, ids = batch if collation.return_ids else (batch, None)
-            batch = collation.finish(self._table, batch)
+    def _pass_batch(self) -> None:
+        self._epoch.delivered(self._cursor.position, self._cursor.lookahead)
+        self._cursor.position += 1
+
+    def _finish(self, item: Any) -> Any:
+        """Run the user's code on an item, deliver the batch, and add its IDs."""
+        collation, ids = self._collation, None
+        is_batch = self._has_workers or (self._assembles and type(item) is not Fetched)
+        try:
+            if type(item) is Failed:
+                item.throw()
+            if collation.return_ids:
+                item, ids = item if is_batch and self._assembles else (item, self._ids())
+        finally:
+            self._pass_batch()
+        if not is_batch:
+            item = collation.of_item(collation.layout(self._table), item)
         if self._delivery is not None:
-            batch = self._delivery(batch)
-        return (batch, ids) if collation.return_ids else batch
+            item = self._delivery(item)
+        return (item, ids) if collation.return_ids else item
+
+    def _ids(self) -> Any:
+        epoch, number = self._epoch, self._cursor.position
+        ids = self._collation.ids_of(self._table, epoch.rows_indexed(number))
+        is_one = not self._collation.batched and not np.ndim(epoch.indices(number))
+        return ids[0] if is_one else ids
 
     def _end(self) -> None:
-        self._schedule.delivered(self._cursor.position, self._cursor.lookahead)
-        self._batches = self._is_stale = None
-        self._ended = self._cursor.left = True
+        self._epoch.delivered(self._cursor.position, self._cursor.lookahead)
+        self._items, self._guards = None, ()
+        self._has_ended = self._cursor.is_over = True
 
 
-def _taken_over(workers: Workers, cursor: Cursor) -> bool:
-    return workers.client is not cursor
+def _recover(dataset: Any, epoch: Epoch, number: int, error: Exception) -> Fetched | Failed:
+    """Where the dataset has the last word on a batch that could not be sliced, it reads that."""
+    if not epoch.table.has_own_code and not isinstance(error, NotRows):
+        return Failed(error)
+    try:
+        return fetch(dataset, True, epoch.indices(number))
+    except Exception as own_error:
+        own_error.__context__ = None  # The user gets their own traceback.
+        return Failed(own_error)

@@ -1,115 +1,65 @@
-"""Our own way to order an epoch, in the shape of torch's samplers.
+"""Our own order in the shape of torch's samplers, which is how frameworks see it.
 
-Lightning and Fabric shard the two classes that these extend by whole loaders, but deal any other
-sampler out row by row. Accelerate shards what a sampler yields, so these yield every rank's rows.
+Our own loop reads these as settings and never iterates over them. Lightning and Fabric replace a
+``RandomSampler`` or ``SequentialSampler`` with a ``DistributedSampler``, which is read as settings
+too, but deal any other sampler out row by row. So these extend those two.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.utils.data import RandomSampler, SequentialSampler
+from torch.utils.data import DistributedSampler, RandomSampler, Sampler, SequentialSampler
 
-from easyloader.dataset.table import Table
-from easyloader.loader import torch_samplers
-from easyloader.loader.chance import Chance
-from easyloader.loader.tables import table_of
-from easyloader.loader.weights import Weights
-from easyloader.order.mixing import Window
-from easyloader.order.orders import Order, Whole
-from easyloader.order.plan import Plan, Shard
-from easyloader.order.seeds import key_of
-
-_LISTED_AT_ONCE = 1 << 16
-
-#: An epoch's order, and a draw that is due when it runs out.
-Arranged = tuple[Order, Callable[[], Any] | None]
+from easyloader.compat import accelerate, lightning
+from easyloader.compat.draws import Draws
+from easyloader.compat.torch_datasets import table_of
+from easyloader.compat.torch_samplers import shard_of
+from easyloader.loader.ordering import Ordering, OrderOptions
+from easyloader.loader.tickets import positions_with_tickets
+from easyloader.order.shares import Shard
 
 
-def arranged(drawn: torch_samplers.Drawn, table: Table, as_positions: bool) -> Arranged:
-    source = Whole(len(table.order)) if as_positions else table.order
-    return source if drawn.positions is None else source.select(drawn.positions), drawn.last_draw
+class OwnSampler(Sampler[int]):
+    """Positions in the order that some options give. Each loop moves on by one epoch."""
 
-
-@dataclass(frozen=True)
-class Recipe:
-    """The loader's options that bear on the order."""
-
-    shuffle: bool
-    seed: int | None = None
-    window: int | None = None
-    weights: Weights | None = None
-    #: None for all rows, and for an order that may differ from process to process.
-    shard: Shard | None = None
-    #: The seed of ranks that were given none.
-    shared_seed: int = 0
-
-    def plan(self, table: Table) -> Plan:
-        window = table.auto_window if self.window is None else Window(self.window)
-        totals = None if self.weights is None else self.weights.totals(table.order)
-        return Plan(table.order, table.grid, self.shard or Shard(), self.shuffle, window, totals)
-
-    def seed_for(self, table: Table) -> int | None:
-        fallback = None if self.shard is None else self.shared_seed
-        return next(
-            (seed for seed in (self.seed, table.shuffle_seed) if seed is not None), fallback
-        )
-
-    def is_torchs(self, table: Table) -> bool:
-        """Whether nothing is asked for that torch's samplers lack."""
-        unseeded = self.seed is None and table.shuffle_seed is None
-        return unseeded and self.weights is None and table.grid.size == 1
-
-    def arrange(
+    def __init__(
         self,
-        table: Table,
-        epoch: int,
+        dataset: Any,
+        options: OrderOptions,
         generator: torch.Generator | None,
-        chance: Chance,
-        as_positions: bool,
-    ) -> Arranged:
-        plan, seed = self.plan(table), self.seed_for(table)
-        if self.shuffle and self.shard is None and self.is_torchs(table):
-            return arranged(
-                torch_samplers.shuffled(len(plan), generator, chance), table, as_positions
-            )
-        key = 0
-        if plan.is_random:
-            key = chance.key(generator) if seed is None else key_of(seed, "epoch", epoch)
-        return plan.epoch(key, as_positions=as_positions), None
-
-    def positions(
-        self, table: Table, epoch: int, generator: torch.Generator | None
-    ) -> Iterator[int]:
-        order, last_draw = self.arrange(table, epoch, generator, Chance(), as_positions=True)
-        for start in range(0, len(order), _LISTED_AT_ONCE):
-            yield from order.between(start, min(start + _LISTED_AT_ONCE, len(order))).tolist()
-        if last_draw is not None:
-            last_draw()
-
-
-class OwnSampler:
-    """Positions by a recipe. Each loop moves on by one epoch."""
-
-    def __init__(self, dataset: Any, recipe: Recipe, generator: torch.Generator | None) -> None:
-        self.data_source, self.recipe, self.generator = dataset, recipe, generator
-        self.epoch = 0
+        batch_size: int | None,
+    ) -> None:
+        self.data_source, self.options, self.generator = dataset, options, generator
+        self.batch_size, self.epoch = batch_size, 0
+        #: How many loops of other loaders have gone over it.
+        self.foreign_loops = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def table(self) -> Table:
-        table = table_of(self.data_source)
+    def _ordering(self) -> Ordering:
+        table, options = table_of(self.data_source), self.options
         assert table is not None
-        return table
+        if not accelerate.is_dealing():
+            return options.ordering(table, options.shard())
+        # Accelerate has the ranks agree by giving their samplers a generator, but not always.
+        needs_seed = self.generator is None and not options.are_torchs(table)
+        return options.ordering(table, Shard() if needs_seed else None)
 
     def __len__(self) -> int:
-        return len(self.recipe.plan(self.table()) if self.recipe.shard else self.data_source)
+        options = self.options
+        is_whole = not options.distributed and options.epoch_size is None
+        return len(self.data_source) if is_whole else len(self._ordering())
 
     def __iter__(self) -> Iterator[int]:
-        epoch, self.epoch = self.epoch, self.epoch + 1
-        yield from self.recipe.positions(self.table(), epoch, self.generator)
+        epoch, ordering = self.epoch, self._ordering()
+        self.epoch, self.foreign_loops = epoch + 1, self.foreign_loops + 1
+        shares, last_draw = ordering.shares(epoch, self.generator, Draws(), in_positions=True)
+        yield from positions_with_tickets(ordering, shares.share(ordering.shard), self.batch_size)
+        if last_draw is not None:
+            last_draw()
 
 
 class OrderedSampler(OwnSampler, SequentialSampler):
@@ -121,6 +71,58 @@ class ShuffledSampler(OwnSampler, RandomSampler):
     _num_samples = None
 
 
-def own_sampler(dataset: Any, recipe: Recipe, generator: torch.Generator | None) -> OwnSampler:
-    is_random = recipe.shuffle or recipe.weights is not None
-    return (ShuffledSampler if is_random else OrderedSampler)(dataset, recipe, generator)
+def own_sampler(
+    dataset: Any, options: OrderOptions, generator: torch.Generator | None, batch_size: int | None
+) -> OwnSampler:
+    kind = ShuffledSampler if options.is_random else OrderedSampler
+    return kind(dataset, options, generator, batch_size)
+
+
+class Shielded(Sampler[int]):
+    """Our sampler as a batch sampler holds it, so that Accelerate does not swap it for its own."""
+
+    def __init__(self, sampler: OwnSampler) -> None:
+        self.sampler = sampler
+
+    @property
+    def generator(self) -> torch.Generator | None:
+        return self.sampler.generator
+
+    @generator.setter
+    def generator(self, generator: torch.Generator | None) -> None:
+        self.sampler.generator = generator
+
+    def set_epoch(self, epoch: int) -> None:
+        self.sampler.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.sampler)
+
+
+def sampler_of(loader: Any) -> Any:
+    """The sampler that picks a loader's rows, which a batch sampler may hold."""
+    if loader.batch_sampler is None:
+        return loader.sampler
+    sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler)
+    return sampler.sampler if isinstance(sampler, Shielded) else sampler
+
+
+def shard_predictions(batch_sampler: Any) -> None:
+    """Have ``Trainer.predict``'s batch sampler yield this rank's whole grains, none repeated."""
+    inner = lightning.predicting_batch_sampler(batch_sampler)
+    own = inner and lightning.wrapped_sampler(inner.sampler)
+    if inner is None or not isinstance(own, OwnSampler):
+        return
+    options, table = own.options, table_of(own.data_source)
+    if isinstance(inner.sampler, DistributedSampler):
+        if not options.distributed and table is not None and options.are_torchs(table):
+            return
+        shard = shard_of(inner.sampler)
+        options = replace(options, distributed=True, rank=shard.rank, world_size=shard.world_size)
+    if options.distributed:
+        options = replace(options, even_batches=False)
+        own = own_sampler(own.data_source, options, own.generator, None)
+        inner.sampler = batch_sampler.sampler = own

@@ -1,4 +1,4 @@
-"""How a loader's arguments decide each epoch's schedule."""
+"""From a loader's samplers and options to its epochs."""
 
 from collections.abc import Iterator, Sized
 from contextlib import suppress
@@ -8,25 +8,29 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, DistributedSampler
 
+from easyloader.compat.draws import Draws
+from easyloader.compat.torch_samplers import shard_of
 from easyloader.dataset.table import Table
-from easyloader.loader import torch_samplers
-from easyloader.loader.chance import Chance
-from easyloader.loader.samplers import OwnSampler, Recipe, arranged
-from easyloader.loader.schedules import Locality, Planned, Streamed
-from easyloader.order.plan import Shard
+from easyloader.loader.epoch import Planned, Streamed
+from easyloader.loader.ordering import Ordering, OrderOptions
+from easyloader.loader.samplers import OwnSampler, sampler_of
+from easyloader.loader.state import State
+from easyloader.order.shares import Leg, resume
 
 
-def sampler_of(loader: Any) -> Any:
-    """The sampler that picks the rows, which a batch sampler may hold."""
-    if loader.batch_sampler is None:
-        return loader.sampler
-    return getattr(loader.batch_sampler, "sampler", loader.batch_sampler)
-
-
-def shard_of(sampler: DistributedSampler[Any], even_batches: bool) -> Shard:
-    if not even_batches:
-        return Shard(sampler.rank, sampler.num_replicas, "none")
-    return Shard(sampler.rank, sampler.num_replicas, "drop" if sampler.drop_last else "repeat")
+def _ordering(table: Table, sampler: Any, options: OrderOptions) -> Ordering | None:
+    length = len(table.order)
+    if isinstance(sampler, OwnSampler):
+        shard = sampler.options.shard() or options.shard()
+        return (
+            sampler.options.ordering(table, shard) if len(sampler.data_source) == length else None
+        )
+    is_distributed = type(sampler) is DistributedSampler and len(sampler.dataset) == length  # type: ignore[arg-type]
+    if is_distributed and not (options.are_torchs(table) and options.even_batches):
+        # Dealing out single rows would break grains, so the sampler is read as settings.
+        options = replace(options, shuffle=sampler.shuffle)
+        return options.ordering(table, shard_of(sampler, options.even_batches), sampler.seed)
+    return Ordering.of_torchs(table, sampler)
 
 
 @dataclass(frozen=True)
@@ -35,43 +39,20 @@ class Sampling:
 
     table: Table
     sampler: Any
-    #: What torch would loop over.
+    #: What torch would loop over, and whether that yields batches.
     index_sampler: Any
     batched: bool
-    #: Set where the order is ours to make.
-    recipe: Recipe | None
+    #: None where the sampler has to be asked a batch at a time.
+    ordering: Ordering | None
 
     @classmethod
-    def of(cls, loader: Any, table: Table, options: Recipe) -> "Sampling":
-        sampler, batched = sampler_of(loader), loader.batch_sampler is not None
-        recipe = None
-        if type(loader.batch_sampler) is BatchSampler or not batched:
-            if isinstance(sampler, OwnSampler) and len(sampler.data_source) == len(table.order):
-                recipe = replace(sampler.recipe, shard=sampler.recipe.shard or options.shard)
-            elif (
-                type(sampler) is DistributedSampler
-                and len(sampler.dataset) == len(table.order)  # type: ignore[arg-type]
-                and not (options.is_torchs(table) and loader.even_batches)
-            ):
-                # Dealing out single rows would break grains, so it is read as settings.
-                shard = shard_of(sampler, loader.even_batches)
-                recipe = replace(
-                    options, shuffle=sampler.shuffle, shard=shard, shared_seed=sampler.seed
-                )
-        return cls(table, sampler, loader.batch_sampler if batched else sampler, batched, recipe)
-
-    @property
-    def is_planned(self) -> bool:
-        if type(self.index_sampler) is not BatchSampler or not self.batched:
-            return False
-        length = len(self.table.order)
-        return self.recipe is not None or torch_samplers.can_read_ahead(self.sampler, length)
-
-    @property
-    def depends_on_epoch(self) -> bool:
-        if self.recipe is None:
-            return type(self.sampler) is DistributedSampler and self.is_planned
-        return self.recipe.seed_for(self.table) is not None
+    def of(cls, loader: Any, table: Table, options: OrderOptions) -> "Sampling":
+        sampler, batches = sampler_of(loader), loader.batch_sampler
+        if batches is None:
+            table = table.unsliced("batch_size is None, so there are no batches to slice")
+            return cls(table, sampler, sampler, False, _ordering(table, sampler, options))
+        ordering = _ordering(table, sampler, options) if type(batches) is BatchSampler else None
+        return cls(table, sampler, batches, True, ordering)
 
     @property
     def generator(self) -> torch.Generator | None:
@@ -79,43 +60,38 @@ class Sampling:
         return generator if isinstance(generator, torch.Generator) else None
 
     def __len__(self) -> int:
-        if self.recipe is None:
+        if self.ordering is None or self.ordering.sampler is not None:
             return len(self.index_sampler)
-        rows = len(self.recipe.plan(self.table))
         if not self.batched:
-            return rows
-        size = self.index_sampler.batch_size
-        return int(rows // size if self.index_sampler.drop_last else -(-rows // size))
+            return len(self.ordering)
+        whole, rest = divmod(len(self.ordering), self.index_sampler.batch_size)
+        return whole + bool(rest and not self.index_sampler.drop_last)
 
-    def _locality(self) -> Locality | None:
-        """None where the rows come in the dataset's own order."""
-        table, recipe = self.table, self.recipe
-        if recipe is None or recipe.weights is not None:
-            return Locality(1)
-        if not recipe.shuffle:
-            return None if table.order.sorted() is table.order else Locality(table.grid.size)
-        if recipe.window is None and table.auto_window is not None:
-            return None
-        return Locality(table.grid.size, recipe.window, has_grains=table.auto_window is None)
-
-    def planned(self, epoch: int, chance: Chance) -> Planned:
-        table, as_positions = self.table, self.table.fields is None
-        if self.recipe is not None:
-            order, last_draw = self.recipe.arrange(
-                table, epoch, self.generator, chance, as_positions
-            )
-        else:
-            drawn = torch_samplers.read_ahead(self.sampler, len(table.order), epoch, chance)
-            order, last_draw = arranged(drawn, table, as_positions)
-        locality = None if order is table.order and self.recipe is None else self._locality()
+    def planned(
+        self, ordering: Ordering, number: int, draws: Draws, resumed: State | None
+    ) -> tuple[Planned, list[Leg]]:
+        """An epoch or the rest of one, and the legs of it that are over."""
+        shares, last_draw = ordering.shares(number, self.generator, draws, ordering.in_positions)
+        legs = [] if resumed is None else resumed.legs
+        if ordering.method == "sampler":  # It gives this rank's rows, however many ranks there are.
+            legs = [leg._replace(world_size=1) for leg in legs]
+        order, start, over = resume(shares, legs, ordering.shard)
         batches = self.index_sampler
-        return Planned(table, order, batches.batch_size, batches.drop_last, locality, last_draw)
+        epoch = Planned(
+            self.table,
+            order,
+            batches.batch_size if self.batched else None,
+            self.batched and batches.drop_last,
+            in_positions=ordering.in_positions,
+            first=0 if resumed is None else resumed.batch,
+            start=start,
+            last_draw=last_draw,
+        )
+        return epoch, over
 
-    def streamed(self, epoch: int, items: Iterator[Any]) -> Streamed:
-        if self.recipe is not None:
-            items = self.recipe.positions(self.table, epoch, self.generator)
+    def streamed(self, items: Iterator[Any]) -> Streamed:
         count = None
         if isinstance(self.index_sampler, Sized):
             with suppress(TypeError, NotImplementedError):
-                count = len(self)
+                count = len(self.index_sampler)
         return Streamed(self.table, items, self.batched, count)

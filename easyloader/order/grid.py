@@ -97,6 +97,15 @@ class Grid:
         within = rows - self.first_rows[segments]
         return self._first_cells[segments] + within // self.sizes[segments]
 
+    def cut_runs(self, starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+        """Runs of one or more rows, cut wherever a cell ends."""
+        firsts = self.cells_of(starts)
+        counts = self.cells_of(stops - 1) + 1 - firsts
+        lows, highs = self.bounds(expand(firsts, counts))
+        return np.maximum(np.repeat(starts, counts), lows), np.minimum(
+            np.repeat(stops, counts), highs
+        )
+
     def bounds(self, cells: Ints) -> tuple[Ints, Ints]:
         """Each cell's first row, and the row after its last."""
         segments = self._first_cells.searchsorted(cells, "right") - 1

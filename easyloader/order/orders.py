@@ -1,6 +1,7 @@
 """Immutable sequences of source rows, each kept in its smallest form."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -187,12 +188,62 @@ class Runs(Order):
         return starts.astype(np.int64), starts + np.diff(offsets)
 
 
+class Joined(Order):
+    """Stretches of other orders, each given by a start and a stop, end to end."""
+
+    def __init__(self, stretches: Sequence[tuple[Order, int, int]]) -> None:
+        self._stretches = [one for one in stretches if one[1] < one[2]]
+        self._offsets = offsets_of([stop - start for _, start, stop in self._stretches])
+
+    def __len__(self) -> int:
+        return int(self._offsets[-1])
+
+    def _covering(self, start: int, stop: int) -> Iterator[tuple[Order, int, int]]:
+        first = int(self._offsets.searchsorted(start, "right")) - 1
+        for number in range(first, self._offsets.searchsorted(stop) if start < stop else 0):
+            order, low, high = self._stretches[number]
+            shift = low - int(self._offsets[number])
+            yield order, max(start + shift, low), min(stop + shift, high)
+
+    def between(self, start: int, stop: int) -> Ints:
+        rows = [order.between(low, high) for order, low, high in self._covering(start, stop)]
+        return np.concatenate([np.empty(0, np.int64), *rows])
+
+    def runs(self, start: int, stop: int) -> tuple[Ints, Ints]:
+        runs = [order.runs(low, high) for order, low, high in self._covering(start, stop)]
+        return np.concatenate([one[0] for one in runs]), np.concatenate([one[1] for one in runs])
+
+    def needed_with(self, position: int) -> int:
+        ((order, low, _),) = self._covering(position, position + 1)
+        end = self._offsets[self._offsets.searchsorted(position, "right")]
+        return min(position + order.needed_with(low) - low, int(end))
+
+
+class Through(Order):
+    """The rows of one order at the positions that another lists."""
+
+    def __init__(self, order: Order, positions: Order) -> None:
+        self._order, self._positions = order, positions
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def between(self, start: int, stop: int) -> Ints:
+        return self._order.at(self._positions.between(start, stop))
+
+
 class Grains:
     """An order seen as grains: runs of neighbouring positions whose rows share a cell of a grid."""
 
     def __init__(self, order: Order, grid: Grid) -> None:
         self.order = order
         self._bounds = None if grid.size == 1 else order.grain_bounds(grid)
+
+    @classmethod
+    def of_lengths(cls, order: Order, lengths: Ints) -> "Grains":
+        grains = cls(order, Grid.regular(len(order), 1))
+        grains._bounds = offsets_of(lengths)
+        return grains
 
     def __len__(self) -> int:
         return len(self.order) if self._bounds is None else len(self._bounds) - 1
@@ -207,10 +258,18 @@ class Grains:
     def lengths(self) -> Ints:
         return np.ones(len(self), np.int64) if self._bounds is None else np.diff(self._bounds)
 
+    def bounds(self, picks: Ints) -> tuple[Ints, Ints]:
+        """The position at which each picked grain starts, and that after its end."""
+        return (
+            (picks, picks + 1)
+            if self._bounds is None
+            else (self._bounds[picks], self._bounds[picks + 1])
+        )
+
     def take(self, picks: Ints, source: Order | None = None) -> Order:
         """The picked grains, from this order or from one that runs parallel to it."""
         source = self.order if source is None else source
         if self._bounds is None:
             return source.select(picks)
-        starts = self._bounds[picks]
-        return source.select_runs(starts, self._bounds[1:][picks] - starts)
+        starts, stops = self.bounds(picks)
+        return source.select_runs(starts, stops - starts)

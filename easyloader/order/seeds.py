@@ -3,14 +3,15 @@
 import hashlib
 import os
 import random
+from functools import cache, partial
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
+from easyloader import system
 from easyloader.order.grid import Ints
-from easyloader.threads import openmp
 
 Seed: TypeAlias = (
     int | str | tuple[Any, ...] | random.Random | np.random.Generator | np.random.RandomState
@@ -69,9 +70,16 @@ def is_distributed() -> bool:
     )
 
 
+@cache
+def _keep_forks_off_openmp() -> None:
+    """OpenMP's threads do not survive a fork, and a child that calls on them hangs."""
+    system.on_fork(in_child=partial(torch.set_num_threads, 1))
+
+
 def permutation(count: int, source: int | torch.Generator) -> Ints:
     """The permutation that ``torch.randperm`` gives, from a key or a generator."""
     generator = torch.Generator().manual_seed(source) if isinstance(source, int) else source
     dtype = torch.int32 if count < 2**31 else torch.int64  # The same values in half the time.
-    openmp.started |= count > _PARALLEL_COUNT
+    if count > _PARALLEL_COUNT:
+        _keep_forks_off_openmp()
     return torch.randperm(count, generator=generator, dtype=dtype, device="cpu").numpy()

@@ -16,7 +16,8 @@ from easyloader.columns.axes import AlongAxis, Cells
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.composed import Concatenated, Lookup, Stacked
 from easyloader.columns.converted import cast, decoded
-from easyloader.columns.spans import ScipyRows, Spans, SparseRows, Windows
+from easyloader.columns.spans import Spans, Windows
+from easyloader.columns.sparse import ScipyRows, SparseRows
 from easyloader.storage.hdf5.source import Source
 from tests.support import assert_same, ragged
 
@@ -70,7 +71,7 @@ def test_take_is_numpys(stored, compose):
                 assert_same(block, expected[rows])
                 block[...] = 0
         for start, stop in (0, len(expected)), (1, 2), (2, 2), (len(expected) // 2, len(expected)):
-            assert_same(block := one.between(start, stop), expected[start:stop])
+            assert_same(block := one.take(np.arange(start, stop)), expected[start:stop])
             block[...] = 0
         assert_same(one.row(1), expected[1])
         one.advise(np.array([0]), np.array([2]))
@@ -160,7 +161,7 @@ def test_many_narrow_rows_keep_their_bytes(dtype, count, offset):
 def test_each_text_is_decoded_on_its_own(texts):
     column = decoded(ArrayColumn("x", np.array(texts, object)))
     expected = [text.decode("utf-8", "surrogateescape") for text in texts]
-    assert column.between(0, len(texts)).tolist() == expected
+    assert column.take(np.arange(len(texts))).tolist() == expected
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i2", "c8", "U3", "O", *["T"] * (np.__version__ >= "2")])
@@ -169,7 +170,7 @@ def test_many_windows_are_numpys(dtype, order):
     rng = np.random.default_rng(0)
     array, rows = rng.integers(0, 999, (500, 3)).astype(dtype, order), rng.integers(0, 451, 1001)
     expected, column = array[rows[:, None] + np.arange(50)], Windows(ArrayColumn("x", array), 50)
-    with ThreadPoolExecutor(1) as pool:  # Only the main thread borrows torch's loops.
+    with ThreadPoolExecutor(1) as pool:
         for block in (column.take(rows), pool.submit(column.take, rows).result()):
             assert (block.dtype, block.tolist()) == (expected.dtype, expected.tolist())
 
@@ -193,4 +194,4 @@ def test_long_rows_of_arrays_end_to_end():
     arrays, rows = [rng.random((count, 90, 100)) for count in (3, 1, 4)], rng.integers(0, 8, 20)
     column = Concatenated([ArrayColumn("x", array) for array in arrays])
     assert_same(column.take(rows), np.concatenate(arrays)[rows])
-    assert_same(column.between(2, 6), np.concatenate(arrays)[2:6])
+    assert_same(column.take(np.arange(2, 6)), np.concatenate(arrays)[2:6])

@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+from operator import methodcaller
 
 import numpy as np
 import pytest
@@ -262,9 +263,23 @@ def test_datasets_cast_to_bfloat16_can_be_concatenated():
     assert_same(next(iter(DataLoader(dataset + dataset, 2, sampler=[4, 0]))), expected[[4, 0]])
 
 
-def test_a_sparse_matrix_that_is_given_other_arrays_changes_no_row():
-    matrix = scipy.sparse.csr_matrix(np.ones((300, 300)))
-    dataset = ArrayDataset(matrix)
+def doubled(matrix):
     matrix.data = matrix.data * 2
+
+
+def thresholded(matrix):
+    matrix.data = np.where(matrix.data > 2, matrix.data, 0)
+    matrix.eliminate_zeros()
+
+
+@pytest.mark.parametrize(
+    "change", [methodcaller("sum"), methodcaller("eliminate_zeros"), doubled, thresholded]
+)
+def test_a_sparse_matrix_gives_its_own_rows_however_its_arrays_are_rewritten(change):
+    rng = np.random.default_rng(0)
+    cells = rng.integers(0, 4, 3000).astype("f4"), rng.integers(0, 9, 3000)
+    matrix = scipy.sparse.csr_matrix((*cells, np.arange(301) * 10), (300, 9))
+    dataset = ArrayDataset(matrix)
+    change(matrix)
     for count in (1, 300):
-        assert_same(dataset[:count], np.ones((count, 300)))
+        assert_same(dataset[:count], matrix.toarray()[:count])

@@ -2,14 +2,13 @@ import copy
 import os
 import pickle
 import threading
-import time
 
 import numpy as np
 import pytest
 import torch
 from torch.utils import data
 
-from easyloader import ArrayDataLoader, ArrayDataset, DataLoader
+from easyloader import ArrayDataLoader, ArrayDataset, Column, DataLoader
 from tests.support import build, rows_of
 
 
@@ -232,11 +231,16 @@ def test_a_failed_transform_costs_only_its_batch(num_workers):
     assert [(value, ids.tolist()) for value, ids in batches] == [(1, [2])]
 
 
-def test_timeout_applies_to_threads(monkeypatch):
-    loader = numbered(9, num_workers=1, timeout=0.01)
-    monkeypatch.setattr(loader.dataset._table.fields, "between", lambda *_: time.sleep(0.3))
+def test_timeout_applies_to_threads():
+    class Stuck(Column):
+        def read(self, rows, out):
+            released.wait(60)
+
+    released = threading.Event()
+    loader = DataLoader(ArrayDataset(Stuck(9, "f4")), num_workers=1, timeout=0.01)
     with pytest.raises(RuntimeError, match="timed out"):
         next(iter(loader))
+    released.set()
 
 
 def test_a_loader_can_be_pickled_and_copied_after_a_loop():

@@ -94,9 +94,9 @@ def test_skipped_batches_are_not_read(monkeypatch):
     listed(itertools.islice(loader, 5))
     resumed = make(shuffle=True, shuffle_seed=0)
     resumed.load_state_dict(loader.state_dict())
-    taken, take = [], ArrayColumn.take
+    taken, read = [], ArrayColumn.read
     monkeypatch.setattr(
-        ArrayColumn, "take", lambda self, rows: taken.extend(rows) or take(self, rows)
+        ArrayColumn, "read", lambda self, rows, out: taken.extend(rows) or read(self, rows, out)
     )
     listed(resumed)
     assert taken == loader.index[30:].tolist()
@@ -105,13 +105,12 @@ def test_skipped_batches_are_not_read(monkeypatch):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"batch_size": 5}, "batch_size"),
         ({"shuffle_seed": 1}, "shuffle_seed"),
         ({"grain_size": 2}, "grain_size"),
         ({"values": np.arange(51)}, "rows"),
         ({"values": -np.arange(50)}, "values"),
-        ({"shuffle": False}, "sampler"),
-        ({"rank": 0, "world_size": 2}, "world_size"),
+        ({"shuffle": False}, r"shuffle \(True, now False"),
+        ({"epoch_size": 20}, "epoch_size"),
         ({"weights": np.arange(50)}, "weights"),
     ],
 )
@@ -147,14 +146,14 @@ def test_set_epoch_to_another_epoch_drops_the_place():
 
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": True, "shuffle_seed": 0}])
-def test_where_torch_reads_a_resume_restarts_the_epoch(options):
+def test_a_dataset_that_is_not_sliced_resumes_too(options):
     loader = DataLoader(list(range(9)), 2, **options)
     listed(loader)
     batches = iter(loader)
-    first = next(batches)
+    next(batches)
     resumed = DataLoader(list(range(9)), 2, **options)
     resumed.load_state_dict(loader.state_dict())
-    assert listed(resumed) == listed([first, *batches])
+    assert listed(resumed) == listed(batches)
 
 
 def test_a_sampler_that_cannot_be_replayed_is_reported():

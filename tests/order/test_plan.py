@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 from easyloader.order.grid import Grid
 from easyloader.order.mixing import Window
 from easyloader.order.orders import Grains, Listed, Whole
-from easyloader.order.plan import Plan, Shard
+from easyloader.order.plan import Plan
+from easyloader.order.shares import Shard
 
 WINDOWS = st.none() | st.builds(Window, st.integers(1, 50), st.booleans())
 
@@ -44,18 +46,18 @@ def test_ranks_share_out_whole_grains_and_keep_their_length(order_and_grid, rank
     for key in range(3):
         shares = []
         for rank in range(ranks):
-            plan = Plan(order, grid, Shard(rank, ranks, "none"), shuffle, window)
-            share = plan.epoch(key).rows()
-            assert len(share) == len(plan)
-            assert order.at(plan.epoch(key, as_positions=True).rows()).tolist() == share.tolist()
+            plan = Plan(order, grid, key, shuffle, window)
+            share = plan.share(Shard(rank, ranks, "none")).rows()
+            assert len(share) == plan.lengths(ranks)[rank]
+            positions = replace(plan, as_positions=True).own(rank, ranks)
+            assert order.at(positions.rows()).tolist() == share.tolist()
             shares.append(share)
         assert Counter(np.concatenate(shares)) == Counter(order.rows())
         grains = [set(grid.cells_of(share)) for share in shares]
         assert sum(map(len, grains)) == len(set().union(*grains))
         for rank, share in enumerate(shares):
-            plan = Plan(order, grid, Shard(rank, ranks), shuffle, window)
-            even = plan.epoch(key)
-            assert len(even) == len(plan) == max(map(len, shares))
+            even = plan.share(shard := Shard(rank, ranks))
+            assert len(even) == shard.length(plan.lengths(ranks)) == max(map(len, shares))
             rows = [even.row(at) for at in range(len(even))]
             assert rows == even.rows().tolist()
             assert rows[: len(share)] == share.tolist()
@@ -65,17 +67,17 @@ def test_ranks_share_out_whole_grains_and_keep_their_length(order_and_grid, rank
 @given(orders(), st.booleans())
 def test_a_ranks_rows_do_not_depend_on_how_its_dataset_is_ordered(order_and_grid, shuffle):
     order, grid = order_and_grid
-    plans = [Plan(one, grid, Shard(1, 2, "none"), shuffle) for one in (order, order.sorted())]
-    assert set(plans[0].epoch(0).rows()) == set(plans[1].epoch(0).rows())
+    plans = [Plan(one, grid, 0, shuffle) for one in (order, order.sorted())]
+    assert set(plans[0].own(1, 2).rows()) == set(plans[1].own(1, 2).rows())
 
 
 def test_a_short_grain_is_not_repeated_to_fill_a_rank():
-    assert len(Plan(Whole(101), Grid.regular(101, 50), Shard(1, 2))) == 51
+    assert len(Plan(Whole(101), Grid.regular(101, 50)).share(Shard(1, 2))) == 51
 
 
 def test_each_window_is_whole_grains_from_all_over_the_source():
     rows = (
-        Plan(Whole(6400), Grid.regular(6400, 16), shuffle=True, window=Window(640)).epoch(0).rows()
+        Plan(Whole(6400), Grid.regular(6400, 16), shuffle=True, window=Window(640)).own(0, 1).rows()
     )
     for window in rows.reshape(10, 640):
         assert set(Counter(window // 16).values()) == {16}
@@ -86,7 +88,7 @@ def test_each_window_is_whole_grains_from_all_over_the_source():
 def test_weighted_draws_follow_the_weights():
     weights = np.tile([0.0, 1, 3, 0], 5000)
     plan = Plan(Whole(20_000), Grid.regular(20_000, 8), weights=np.cumsum(weights))
-    rows = plan.epoch(0).rows()
+    rows = plan.own(0, 1).rows()
     np.testing.assert_allclose(
         np.bincount(rows % 4, minlength=4) / len(rows), [0, 0.25, 0.75, 0], rtol=0.04
     )
@@ -97,7 +99,7 @@ def test_weighted_draws_follow_the_weights():
 def test_an_epoch_can_lead_with_a_few_grains_that_lie_far_apart(key):
     window = Window(40_000, at_most=True, lead=4)
     plan = Plan(Whole(80_000), Grid.regular(80_000, 1000), shuffle=True, window=window)
-    rows = plan.epoch(key).rows()
+    rows = replace(plan, key=key).own(0, 1).rows()
     np.testing.assert_array_equal(np.sort(rows), np.arange(80_000))
     leading = np.unique(rows[:512] // 1000)
     assert len(leading) == 4

@@ -1,222 +1,210 @@
-"""Open files: few at a time, reopened on demand, and never trusted once they have changed."""
+"""An HDF5 file: h5py for its structure, and a byte source for the data that is read directly.
 
-import fcntl
-import mmap
+A file that the user gives as an ``h5py.File`` is opened again by its path if the bytes on disk are
+all there is to it. Otherwise it is *lent*: only the user's own object reads it, and nothing that is
+read from it is kept. A file that this process has open for writing is treated the same way.
+"""
+
+import gc
+import io
 import os
-import stat
-import threading
 import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing.context import get_spawning_popen
 from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
-import numpy as np
+from h5py import h5f
 
-from easyloader.columns.base import Array
+from easyloader import system
 from easyloader.errors import DataFileError
+from easyloader.storage.local import LocalFile, OpenFiles, Stamp
+from easyloader.storage.sources import ByteSource
 
-#: An open file takes up to three descriptors, and the program needs its own.
-_DESCRIPTORS_PER_FILE, _MOST_OPEN = 8, 4096
-#: HDF5 takes about half a megabyte for each.
-_MOST_OPEN_IN_H5PY = 64
-#: Of a file that the user has lent, which only h5py reads.
-_NO_DESCRIPTOR = -1
-
-
-class Stamp(NamedTuple):
-    """What tells one state of a file from another, on any machine that mounts it."""
-
-    inode: int
-    size: int
-    modified: int
-
-    @classmethod
-    def of(cls, file: str | int) -> "Stamp":
-        status = os.stat(file)
-        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+#: HDF5 takes about half a megabyte for each open file.
+_open_in_h5py = OpenFiles(64, methodcaller("forget"))
+_written: weakref.WeakSet["DataFile"] = weakref.WeakSet()
 
 
-class Handle:
-    """One process's hold on a file. Readers keep it alive, so letting go of it is always safe."""
+def _flush_written() -> None:
+    """A forked child that reads would write out the chunks that it inherits unflushed.
 
-    def __init__(self, descriptor: int, h5: h5py.File | None = None) -> None:
-        self.descriptor, self.h5, self.pid = descriptor, h5, os.getpid()
+    It would put them at addresses of its own choosing, which the parent then uses for other data.
+    """
+    for file in list(_written):
+        with suppress(OSError, ValueError):
+            file.flush()
+
+
+system.on_fork(before=_flush_written)
+
+
+def _file_under(h5: h5py.File) -> tuple[str, int] | None:
+    """The path and descriptor of the plain file that an ``h5py.File`` reads, if it is one."""
+    if h5.id.get_intent() != h5f.ACC_RDONLY:
+        return None
+    if h5.driver == "sec2":
+        return h5.filename, h5.id.get_vfd_handle()
+    if h5.driver != "fileobj" or not h5.filename.startswith(("<_io.BufferedReader", "<_io.FileIO")):
+        return None
+    # h5py names the file after the object's repr, and offers no other way back to the object.
+    objects = [one for one in gc.get_objects() if type(one) in (io.BufferedReader, io.FileIO)]
+    raws = [getattr(one, "raw", one) for one in objects if ascii(one) == h5.filename]
+    plain = [raw for raw in raws if type(raw) is io.FileIO and not raw.closed]
+    if len(plain) < len(raws) or len({Stamp.of(raw.fileno()) for raw in plain}) != 1:
+        return None
+    return (plain[0].name, plain[0].fileno()) if isinstance(plain[0].name, str) else None
+
+
+class _Opened:
+    """An open ``h5py.File`` with its datasets. Readers keep it alive, so letting go is safe."""
+
+    def __init__(self, h5: h5py.File) -> None:
+        self.h5, self.pid = h5, os.getpid()
         self.datasets: dict[str, h5py.Dataset] = {}
-        self._memory: Array | None = None
-        if descriptor != _NO_DESCRIPTOR:
-            weakref.finalize(self, os.close, descriptor).atexit = False
-
-    def forget_h5(self) -> None:
-        self.h5, self.datasets = None, {}
-
-    @property
-    def is_mapped(self) -> bool:
-        return self._memory is not None
-
-    @property
-    def memory(self) -> Array:
-        """The whole file, mapped."""
-        if self._memory is None:
-            self._memory = np.frombuffer(
-                mmap.mmap(self.descriptor, 0, prot=mmap.PROT_READ), np.uint8
-            )
-        return self._memory
-
-
-class _Holders:
-    """Has the oldest holder let go when there would otherwise be too many."""
-
-    def __init__(self, most: int, let_go: Callable[[Any], None]) -> None:
-        self._most, self._let_go = most, let_go
-        self._holders: OrderedDict[weakref.ref[Any], None] = OrderedDict()
-        self._new_lock()
-        os.register_at_fork(after_in_child=self._new_lock)
-
-    def _new_lock(self) -> None:
-        self._lock = threading.RLock()
-
-    def admit(self, holder: object) -> None:
-        most = min(max(os.sysconf("SC_OPEN_MAX") // _DESCRIPTORS_PER_FILE, 2), self._most)
-        reference = weakref.ref(holder, lambda dead: self._holders.pop(dead, None))
-        with self._lock:
-            self._holders.pop(reference, None)
-            while len(self._holders) >= most:
-                if (oldest := self._holders.popitem(last=False)[0]()) is not None:
-                    self._let_go(oldest)
-            self._holders[reference] = None
-
-
-_open_files = _Holders(_MOST_OPEN, methodcaller("release"))
-_open_in_h5py = _Holders(_MOST_OPEN_IN_H5PY, Handle.forget_h5)
-
-
-def read_only_on_disk(h5: h5py.File) -> bool:
-    """Whether the bytes on disk are all there is to the file."""
-    return bool(h5.driver == "sec2" and h5.id.get_intent() == h5py.h5f.ACC_RDONLY)
 
 
 class DataFile:
-    """An HDF5 file, known by its path and its stamp, or lent by the user as an ``h5py.File``."""
+    """An HDF5 file, given by its path or as an ``h5py.File``.
+
+    Attributes:
+        bytes: Its bytes; None if only h5py can read it. That is known once it has been opened.
+    """
 
     def __init__(self, source: str | h5py.File, locking: bool | str | None = None) -> None:
-        self._locking = locking
-        self._handle: Handle | None = None
-        self._lent: Handle | None = None
-        self._stamp: Stamp | None = None
-        #: Whether only h5py can read it, as when this process may write to it; known after ``h5``.
-        self.volatile = self._has_opened = False
+        self._locking, self._swmr = locking, False
+        self._opened: _Opened | None = None
+        #: The driver of a lent file.
+        self._lent_driver: str | None = None
+        self._has_opened = False
+        self.bytes: ByteSource | None = None
         if isinstance(source, str):
-            self.path = os.path.abspath(source)
-            if not stat.S_ISREG(os.stat(self.path).st_mode):
-                raise DataFileError(f"{self.path} is not a file")
-            self._stamp = Stamp.of(self.path)
+            self._use_path(source)
         else:
             self._borrow(source)
+
+    def _use_path(self, path: str) -> None:
+        self.bytes = LocalFile(path, locks=self._locking is not False)
+        self.path = self.bytes.name
 
     def _borrow(self, h5: h5py.File) -> None:
         if not h5:
             raise ValueError("the h5py.File is closed")
-        self.path, self._driver = os.path.abspath(h5.filename), h5.driver
-        if read_only_on_disk(h5) and os.path.exists(self.path):
-            self._stamp = Stamp.of(h5.id.get_vfd_handle())
-            if self._stamp == Stamp.of(self.path):
+        under = _file_under(h5)
+        if under and os.path.exists(under[0]) and Stamp.of(under[0]) == Stamp.of(under[1]):
+            if h5.driver == "sec2":
                 # A second opening in one process must ask for the locking of the first.
                 locks, optional = h5.id.get_access_plist().get_file_locking()
                 self._locking = "best-effort" if locks and optional else bool(locks)
-                return
-        self._lent, self.volatile, self._stamp = Handle(_NO_DESCRIPTOR, h5), True, None
+            self._use_path(under[0])
+            return
+        self.path = h5.filename if h5.driver == "fileobj" else os.path.abspath(h5.filename)
+        self._opened, self._lent_driver = _Opened(h5), h5.driver
+        self._swmr = bool(h5.id.get_intent() & (h5f.ACC_SWMR_READ | h5f.ACC_SWMR_WRITE))
+        _written.add(self)
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_handle": None, "_lent": None}
-        if self._lent is not None:
-            if self._driver != "sec2":
-                raise TypeError(
-                    f"{self.path} is open with the {self._driver!r} driver, which other processes "
-                    "cannot share; give its path instead"
-                )
-            self.h5().flush()
-        if self.volatile:
-            state["_writer"] = os.getpid()
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.pop("_writer", os.getpid()) != os.getpid():
-            state["_locking"] = False  # The process that pickled it may hold the writer's lock.
-        vars(self).update(state)
-
-    def open(self) -> Handle:
-        handle = self._lent or self._handle
-        if handle is None or (handle.pid != os.getpid() and not self.volatile):
-            self._handle = None
-            _open_files.admit(self)
-            handle = Handle(os.open(self.path, os.O_RDONLY))
-            self.check(handle)
-            if self._locking is not False and not self.volatile:
-                with suppress(OSError):  # Only a courtesy to writers: the stamp guards the reads.
-                    fcntl.flock(handle.descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            self._handle = handle
-        return handle
-
-    def check(self, handle: Handle | None = None) -> None:
-        """Refuse to go on if the open file, or else the one at the path, has changed."""
-        if self._stamp is not None:
-            self._compare(self.path if handle is None else handle.descriptor)
-
-    def _compare(self, file: str | int) -> None:
-        status = os.stat(file)
-        if (status.st_ino, status.st_size, status.st_mtime_ns) != self._stamp:
-            raise DataFileError(
-                f"{self.path} was changed, cut short or replaced after it was opened; "
-                "build the dataset again"
-            )
+    @property
+    def may_change(self) -> bool:
+        return self.bytes is None
 
     @property
     def size(self) -> int:
-        return self._stamp.size if self._stamp else 0
+        return 0 if self.bytes is None else self.bytes.size
 
-    def h5(self, handle: Handle | None = None) -> h5py.File:
-        handle = handle or self.open()
-        if h5 := handle.h5:
-            return h5
-        if handle is self._lent:
+    def flush(self) -> None:
+        if (opened := self._opened) and opened.h5 and opened.h5.mode != "r":
+            opened.h5.flush()
+
+    def _unshareable(self) -> TypeError:
+        return TypeError(
+            f"{self.path} is open with the {self._lent_driver!r} driver, which other processes "
+            "cannot share; give its path instead, or load it with easyloader.DataLoader"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker of our own loader gets a copy of the dataset, but never reads it.
+        if self._lent_driver not in (None, "sec2") and get_spawning_popen() is None:
+            raise self._unshareable()
+        self.flush()
+        return {**vars(self), "_opened": None, "_pickled_by": os.getpid()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.pop("_pickled_by") != os.getpid() and state["bytes"] is None:
+            state["_locking"] = False  # The process that pickled it may hold the writer's lock.
+        if state["_lent_driver"] == "sec2":
+            state["_lent_driver"] = None
+        vars(self).update(state)
+
+    def opened(self) -> _Opened:
+        opened = self._opened
+        if self._lent_driver is not None:
+            return self._lent(opened)
+        if opened is None or not opened.h5 or (opened.pid != os.getpid() and not self.may_change):
+            self._opened = opened = None
+            _open_in_h5py.admit(self)
+            self._opened = opened = _Opened(self._open_h5())
+        return opened
+
+    def _lent(self, opened: _Opened | None) -> _Opened:
+        # These drivers read through an offset, which a fork would share unless it is in memory.
+        seeks = self._lent_driver in ("fileobj", "stdio") and "_io.BytesIO" not in self.path
+        if opened is None or (seeks and opened.pid != os.getpid()):
+            raise self._unshareable()
+        if not opened.h5:
             raise DataFileError(f"{self.path} was given as an open h5py.File and has been closed")
-        handle.forget_h5()
-        _open_in_h5py.admit(handle)
+        return opened
+
+    def _open_h5(self) -> h5py.File:
+        self.check()
         try:
-            h5 = h5py.File(self.path, "r", driver="sec2", locking=self._locking)
+            h5 = h5py.File(self.path, "r", driver="sec2", locking=self._locking, swmr=self._swmr)
         except OSError as error:
             self.check()
             self.release()
             raise DataFileError(f"{self.path} cannot be opened as HDF5: {error}") from None
-        if self._stamp is not None:
-            if h5.id.get_intent() == h5py.h5f.ACC_RDONLY:
-                self._compare(h5.id.get_vfd_handle())
+        if isinstance(self.bytes, LocalFile):
+            if h5.id.get_intent() == h5f.ACC_RDONLY:
+                self.bytes.compare(h5.id.get_vfd_handle())
             elif not self._has_opened:  # HDF5 has shared the state of a writer in this process.
-                self.volatile, self._stamp = True, None
-        handle.h5, self._has_opened = h5, True
+                self.bytes = None
+        if self.may_change:
+            _written.add(self)
+        self._has_opened = True
         return h5
 
+    def h5(self) -> h5py.File:
+        return self.opened().h5
+
+    def check(self) -> None:
+        """Refuse to go on if the file has changed."""
+        if self.bytes is not None:
+            self.bytes.check()
+
+    def forget(self) -> None:
+        """Let go of h5py's file, which closes it once no read is under way."""
+        if self._lent_driver is None:
+            self._opened = None
+
     def release(self) -> None:
-        """Let go of the file, which closes it once no read is under way."""
-        self._handle = None
+        self.forget()
+        if self.bytes is not None:
+            self.bytes.release()
 
     def close(self) -> None:
         """Close the file now, even if a traceback still refers to its objects."""
-        handle, self._handle = self._handle, None
-        if handle is None:
+        opened = self._opened
+        self.forget()
+        if self.bytes is not None:
+            self.bytes.close()
+        if opened is None or self._lent_driver is not None or not opened.h5:
             return
-        # A forked child shares these locks, and would keep them for as long as it lives.
-        locked = [handle.descriptor]
-        if handle.h5 and h5py.h5f.get_obj_count(handle.h5.id, h5py.h5f.OBJ_FILE) == 1:
-            locked.append(handle.h5.id.get_vfd_handle())
-        for descriptor in locked if handle.pid == os.getpid() and not self.volatile else ():
-            with suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-        if handle.h5 is not None:
-            handle.h5.close()
+        is_only_opening = h5f.get_obj_count(opened.h5.id, h5f.OBJ_FILE) == 1
+        if is_only_opening and opened.pid == os.getpid() and not self.may_change:
+            # A forked child shares the lock, and would keep it for as long as it lives.
+            system.unlock(opened.h5.id.get_vfd_handle())
+        opened.h5.close()
 
     @contextmanager
     def naming_faults(self, what: str) -> Iterator[None]:
@@ -226,5 +214,5 @@ class DataFile:
         except DataFileError:
             raise
         except (OSError, RuntimeError, KeyError) as error:
-            self.check(self._handle)
+            self.check()
             raise DataFileError(f"cannot read {what} in {self.path}: {error}") from error

@@ -32,7 +32,7 @@ def dataset_id(h5: h5py.File, key: str) -> h5py.h5d.DatasetID | None:
 
 def find(file: DataFile, key: str) -> h5py.h5d.DatasetID | h5py.Group:
     h5 = file.h5()
-    if not file.volatile and (found := dataset_id(h5, key)):
+    if not file.may_change and (found := dataset_id(h5, key)):
         return found
     steps = [step for step in key.split("/") if step]
     node = h5

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import h5py
@@ -16,22 +15,22 @@ from easyloader.columns.converted import common_shape, ragged
 from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError, listing
 from easyloader.order.grid import Grid, Ints
-from easyloader.storage.cached import Cached, Reader, measured_row_bytes
-from easyloader.storage.hdf5.chunked import ChunkReader
-from easyloader.storage.hdf5.files import DataFile, Handle
+from easyloader.storage.cache import measured_row_bytes
+from easyloader.storage.cached import Cached
+from easyloader.storage.chunks import ChunkedArray
+from easyloader.storage.hdf5.chunked import DirectChunks
+from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.hdf5.index import INDIRECT
 from easyloader.storage.hdf5.layout import (
     Extent,
     companions,
     extent_of,
-    filters_of,
     require_bounded_chunks,
 )
-from easyloader.storage.hdf5.mapped import read_into
 from easyloader.storage.hdf5.paths import natural_order
 from easyloader.storage.hdf5.routes import choose_route
 from easyloader.storage.hdf5.sliced import Stored, mend_byte_order, require_filters
-from easyloader.threads import Task, run_all
+from easyloader.threads import run_all
 
 _SAMPLED = 32
 #: A smaller member is read by h5py in less time than it takes to index and decode its chunks.
@@ -93,7 +92,7 @@ class Members:
             except KeyError:
                 self._refuse_unless_bystander(h5, path)
                 continue
-            direct = not self.file.volatile and dataset.fileno == file_number
+            direct = not self.file.may_change and dataset.fileno == file_number
             extent = extent_of(dataset, file_size) if direct else None
             address, dtype, shape = extent or self._indirect(dataset, path)
             form_numbers.append(known.setdefault((dtype, shape), len(known)))
@@ -127,15 +126,15 @@ class Members:
                 f"which has {listing(member_names(member))}"
             )
 
-    def read(self, handle: Handle, row: int) -> Array:
+    def read(self, row: int) -> Array:
         dtype, shape = self.forms[self.form_numbers[row]]
         path, address = self.paths[row], int(self.addresses[row])
         values = (np.zeros if address == INDIRECT else np.empty)(shape, dtype)
-        if address != INDIRECT:
-            read_into(self.file, handle, as_bytes(values), address, path)
+        if address != INDIRECT and self.file.bytes is not None:
+            self.file.bytes.read_into([address], [as_bytes(values)])
         elif values.size:
             with self.file.naming_faults(repr(path)):
-                dataset = h5d.open(self.file.h5(handle).id, _encoded(path))
+                dataset = h5d.open(self.file.h5().id, _encoded(path))
                 if dataset.get_create_plist().get_nfilters():
                     filtered = h5py.Dataset(dataset)
                     if values.nbytes >= _LARGE_BYTES and self._decode(filtered, path, values):
@@ -152,12 +151,12 @@ class Members:
         if dataset.id.fileno != file.h5().id.fileno:
             return False
         _, index = choose_route(dataset, file, f"{path!r} in {file.path}")
-        if index is None or INDIRECT in index.addresses:
+        if index is None or file.bytes is None or INDIRECT in index.addresses:
             return False
-        reader = ChunkReader(Stored(file, path, []), file, dataset, index, filters_of(dataset))
-        bands = Grid.regular(reader.length, reader.band_rows)
+        array = DirectChunks(Stored(file, path, []), file.bytes, dataset, index)
+        bands = Grid.regular(len(array), array.band_rows)
         starts, stops = bands.bounds(np.arange(len(bands)))
-        run_all(reader.tasks(starts, stops, values, starts), reader.threads)
+        run_all(array.row_tasks(starts, stops, values, starts), array.threads)
         return True
 
     def first_with(self, form_number: int) -> str:
@@ -166,31 +165,32 @@ class Members:
         )
 
 
-class _MemberReader(Reader):
+class _MemberArray(ChunkedArray):
+    """The members of one file as an array, each a chunk of one row."""
+
+    threads = 1
+
     def __init__(self, members: Members, dtype: np.dtype[Any], shape: tuple[Any, ...]) -> None:
         self._members, self._value_type, self._ragged = members, dtype, None in shape
-        self.length, self.band_rows, self.volatile = len(members.paths), 1, members.file.volatile
-        self.dtype, self.shape = (np.dtype(object), ()) if self._ragged else (dtype, shape)
+        self.may_change, length = members.file.may_change, len(members.paths)
+        row_type, row_shape = (np.dtype(object), ()) if self._ragged else (dtype, shape)
+        super().__init__((length, *row_shape), row_type, (1, *row_shape))
         sizes = np.array([math.prod(shape) for _, shape in members.forms])[members.form_numbers]
         item_bytes = dtype.itemsize
         if dtype.hasobject:
-            handle, rows = members.file.open(), range(0, self.length, -(-self.length // _SAMPLED))
-            item_bytes = max(measured_row_bytes(members.read(handle, row).ravel()) for row in rows)
+            rows = range(0, length, -(-length // _SAMPLED))
+            item_bytes = max(measured_row_bytes(members.read(row).ravel()) for row in rows)
         self.row_bytes = max(1, int(sizes.mean() * item_bytes)) + OBJECT_BYTES * self._ragged
 
-    def tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> list[Task]:
-        return [partial(self._read, starts.tolist(), targets.tolist(), out)]
-
-    def _read(self, rows: list[int], targets: list[int], out: Array) -> None:
+    def read_chunks(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:
         members, dtype = self._members, self._value_type
-        handle = members.file.open()
-        for row, target in zip(rows, targets, strict=True):
-            values = members.read(handle, row)
+        for row, buffer in zip(chunks.tolist(), buffers, strict=True):
+            values = members.read(row)
             if values.dtype != dtype and dtype.kind in "biufc":
                 name = f"{members.paths[row]!r} in {members.file.path}"
                 values = checked_cast(values, dtype, name, exact=True)
-            out[target] = values if self._ragged else values[()]
-        members.file.check(handle)
+            buffer[0] = values if self._ragged else values[()]
+        members.file.check()
 
 
 def _common_type(scans: Sequence[Members]) -> np.dtype[Any]:
@@ -216,5 +216,5 @@ def members_column(name: str, scans: Sequence[Members], room: int) -> Column:
     """One row from each member: dense if all have one shape, else ragged."""
     dtype = _common_type(scans)
     shape = common_shape({shape for scan in scans for _, shape in scan.forms}, name)
-    column = Cached(name, [_MemberReader(scan, dtype, shape) for scan in scans], room)
+    column = Cached(name, [_MemberArray(scan, dtype, shape) for scan in scans], room)
     return ragged(column, dtype, shape) if None in shape else column

@@ -1,6 +1,5 @@
 """Choosing, once for each dataset, the fastest way that gives h5py's bytes."""
 
-import os
 from typing import NamedTuple
 
 import h5py
@@ -15,6 +14,7 @@ from easyloader.storage.hdf5.layout import (
     require_bounded_chunks,
     require_direct,
 )
+from easyloader.storage.sources import ByteSource
 
 _COMPARED_BYTES = 1 << 22
 
@@ -30,20 +30,20 @@ def choose_route(dataset: h5py.Dataset, home: DataFile, what: str) -> Route:
     """For a dataset with no extent. ``home`` is its own file, which a link may lead to."""
     require_bounded_chunks(dataset, what)
     try:
-        if home.volatile:
+        if home.bytes is None:
             raise NotDirect("its file is open for writing, or not as a plain file")
         require_direct(dataset)
         if not dataset.chunks:
             raise NotDirect("it was never written, or it reaches past the end of the file")
-        return _chunked_route(dataset, home)
+        return _chunked_route(dataset, home.bytes)
     except NotDirect as obstacle:
         return Route(ReadPath("h5py", str(obstacle)))
 
 
-def _chunked_route(dataset: h5py.Dataset, home: DataFile) -> Route:
+def _chunked_route(dataset: h5py.Dataset, source: ByteSource) -> Route:
     filters = filters_of(dataset)
-    index = ChunkIndex(dataset, home.size, filtered=bool(filters))
-    _compare_with_h5py(dataset, index, home)
+    index = ChunkIndex(dataset, source.size, filtered=bool(filters))
+    _compare_with_h5py(dataset, index, source)
     indirect = np.count_nonzero(index.addresses == INDIRECT)
     if not filters and not indirect and dataset.chunks[1:] == dataset.shape[1:]:
         reason = "its chunks hold whole rows, uncompressed"
@@ -54,12 +54,12 @@ def _chunked_route(dataset: h5py.Dataset, home: DataFile) -> Route:
     return Route(ReadPath("chunked", reason), index)
 
 
-def _compare_with_h5py(dataset: h5py.Dataset, index: ChunkIndex, home: DataFile) -> None:
+def _compare_with_h5py(dataset: h5py.Dataset, index: ChunkIndex, source: ByteSource) -> None:
     """A last guard against an index that lies in some way not yet known."""
     direct = np.flatnonzero((index.addresses != INDIRECT) & (index.sizes <= _COMPARED_BYTES))
-    handle = home.open()
     for chunk in {direct[0], direct[len(direct) // 2], direct[-1]} if len(direct) else ():
         corner = np.multiply(np.unravel_index(chunk, index.grid), dataset.chunks)
         _, stored = dataset.id.read_direct_chunk(tuple(corner.tolist()))
-        if stored != os.pread(handle.descriptor, index.sizes[chunk], index.addresses[chunk]):
+        start = index.addresses[chunk : chunk + 1]
+        if [stored] != list(map(bytes, source.read(start, start + index.sizes[chunk]))):
             raise NotDirect("its chunk index disagrees with h5py")

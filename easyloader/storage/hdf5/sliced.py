@@ -4,8 +4,7 @@ import importlib
 import io
 import math
 from contextlib import suppress
-from functools import cache, partial
-from itertools import pairwise
+from functools import cache
 from typing import Any
 
 import h5py
@@ -14,15 +13,15 @@ import numpy as np
 from easyloader.columns.base import Array
 from easyloader.columns.converted import each_item
 from easyloader.errors import DataFileError
-from easyloader.order.grid import Ints
-from easyloader.storage.cached import Reader, measured_row_bytes
-from easyloader.storage.hdf5.files import DataFile, Stamp
+from easyloader.storage.cache import measured_row_bytes
+from easyloader.storage.chunks import SlicedArray
+from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.hdf5.layout import filters_of
-from easyloader.threads import Task
+from easyloader.storage.local import Stamp
 
-#: Reading this much costs about as much as asking h5py for anything at all.
+#: Data without chunks is read this much at a time, which costs about as much as asking h5py for
+#: anything at all. Seeded orders under "auto" depend on it, and on the sampling below.
 _BAND_BYTES = 1 << 15
-_SLICE_BYTES = 1 << 23
 _SAMPLED_PLACES, _SAMPLED_ROWS = 8, 8
 
 
@@ -69,20 +68,19 @@ class Stored:
 
     def __init__(self, file: DataFile, key: str, others: list[str]) -> None:
         self.file, self.key = file, key
-        self._others = {} if file.volatile else {path: Stamp.of(path) for path in others}
+        self._others = {} if file.may_change else {path: Stamp.of(path) for path in others}
 
-    def read(self, *selection: slice) -> Array:
-        rows = selection[0]
+    def read(self, region: tuple[slice, ...]) -> Array:
+        rows = region[0]
         what = f"rows {rows.start} to {rows.stop - 1} of key {self.key!r}"
-        handle = self.file.open()
+        opened = self.file.opened()
         with self.file.naming_faults(what):
-            h5 = self.file.h5(handle)
-            if (dataset := handle.datasets.get(self.key)) is None:
-                dataset = h5[self.key]
+            if (dataset := opened.datasets.get(self.key)) is None:
+                dataset = opened.h5[self.key]
                 require_filters(dataset, f"key {self.key!r} in {self.file.path}")
-                handle.datasets[self.key] = dataset
-            values: Array = dataset[selection]
-            self.file.check(handle)  # h5py reads what was cut off as zeros.
+                opened.datasets[self.key] = dataset
+            values: Array = dataset[region[: dataset.ndim]]
+            self.file.check()  # h5py reads what was cut off as zeros.
             for path, stamp in self._others.items():
                 if Stamp.of(path) != stamp:
                     raise DataFileError(f"{path}, which holds {what}, changed after it was opened")
@@ -91,48 +89,31 @@ class Stored:
         return values
 
 
-def describe(reader: Reader, dataset: h5py.Dataset) -> None:
-    """Give a reader the geometry of a dataset."""
-    reader.length, reader.dtype = len(dataset), dataset.dtype.base
-    reader.shape = dataset.shape[1:] + dataset.dtype.shape
-    reader.row_bytes = max(1, math.prod(reader.shape) * reader.dtype.itemsize)
-    if dataset.chunks:
-        reader.band_rows = dataset.chunks[0]
-        across = zip(dataset.shape[1:], dataset.chunks[1:], strict=True)
-        reader.band_chunks = max(1, math.prod(-(-size // chunk) for size, chunk in across))
+def geometry(dataset: h5py.Dataset) -> tuple[tuple[int, ...], np.dtype[Any], tuple[int, ...]]:
+    """A dataset's shape, type and chunk shape, with an array type's axes added to the shapes."""
+    inner = dataset.dtype.shape
+    return dataset.shape + inner, dataset.dtype.base, (dataset.chunks or dataset.shape) + inner
 
 
-class SliceReader(Reader):
+class SlicedDataset(SlicedArray):
     """Any dataset that h5py can read."""
 
     def __init__(self, stored: Stored, dataset: h5py.Dataset) -> None:
-        describe(self, dataset)
-        self._stored, self.volatile = stored, stored.file.volatile
-        if self.dtype.hasobject and dataset.size:
-            self.row_bytes = self._sample_row_bytes()
-        if not dataset.chunks or (self.dtype.hasobject and not filters_of(dataset)):
-            self.band_rows = max(1, _BAND_BYTES // self.row_bytes)
+        shape, dtype, chunk_shape = geometry(dataset)
+        self._stored, self.may_change = stored, stored.file.may_change
+        row_bytes = max(1, math.prod(shape[1:]) * dtype.itemsize)
+        if dtype.hasobject and dataset.size:
+            row_bytes = self._sample_row_bytes(len(dataset))
+        if not dataset.chunks or (dtype.hasobject and not filters_of(dataset)):
+            chunk_shape = max(1, _BAND_BYTES // row_bytes), *chunk_shape[1:]
+        super().__init__(shape, dtype, chunk_shape)
+        self.row_bytes = row_bytes
 
-    def _sample_row_bytes(self) -> int:
-        last = max(self.length - _SAMPLED_ROWS, 0)
+    def _sample_row_bytes(self, length: int) -> int:
+        last = max(length - _SAMPLED_ROWS, 0)
         starts = np.unique(np.linspace(0, last, _SAMPLED_PLACES).astype(np.int64)).tolist()
-        samples = [self._stored.read(slice(start, start + _SAMPLED_ROWS)) for start in starts]
+        samples = [self.read_region((slice(start, start + _SAMPLED_ROWS),)) for start in starts]
         return sum(map(measured_row_bytes, samples)) // len(samples)
 
-    def tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> list[Task]:
-        limit = max(
-            self.band_rows, _SLICE_BYTES // self.row_bytes // self.band_rows * self.band_rows
-        )
-        bands = starts // self.band_rows
-        # Runs within one band share a slice, so that its chunks are decoded once.
-        shares = (bands[1:] == bands[:-1]) & (self.band_rows * self.row_bytes <= 8 * _SLICE_BYTES)
-        adjoins = (starts[1:] == stops[:-1]) & (starts[1:] // limit == starts[:-1] // limit)
-        bounds = np.flatnonzero(np.concatenate([[True], ~(shares | adjoins), [True]])).tolist()
-        runs = list(zip(starts.tolist(), stops.tolist(), targets.tolist(), strict=True))
-        return [partial(self._read, runs[first:end], out) for first, end in pairwise(bounds)]
-
-    def _read(self, runs: list[tuple[int, int, int]], out: Array) -> None:
-        first = runs[0][0]
-        values = self._stored.read(slice(first, runs[-1][1]))
-        for start, stop, target in runs:
-            out[target : target + stop - start] = values[start - first : stop - first]
+    def read_region(self, region: tuple[slice, ...]) -> Array:
+        return self._stored.read(region)

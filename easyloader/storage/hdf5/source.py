@@ -10,21 +10,24 @@ import numpy as np
 
 from easyloader.columns.base import Column, Spec, whole
 from easyloader.columns.composed import concatenated
-from easyloader.columns.converted import decoded, presentable, ragged
-from easyloader.columns.spans import SparseRows
+from easyloader.columns.converted import decoded, ragged
+from easyloader.columns.fields import presentable
+from easyloader.columns.sparse import SparseRows
 from easyloader.errors import DataFileError, listing
 from easyloader.order.grid import Ints
-from easyloader.storage.cached import Cached, Reader
-from easyloader.storage.hdf5.chunked import ChunkReader
+from easyloader.storage.cached import Cached
+from easyloader.storage.chunks import ChunkedArray
+from easyloader.storage.grains import cache_room
+from easyloader.storage.hdf5.chunked import DirectChunks
 from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.hdf5.keys import dataset_id, find, some_keys
-from easyloader.storage.hdf5.layout import ReadPath, companions, extent_of, filters_of
-from easyloader.storage.hdf5.mapped import Held, Mapped
+from easyloader.storage.hdf5.layout import ReadPath, companions, extent_of
 from easyloader.storage.hdf5.members import Members, match, member_names, members_column
 from easyloader.storage.hdf5.paths import PathLike, expand_pattern
 from easyloader.storage.hdf5.routes import choose_route
-from easyloader.storage.hdf5.sliced import SliceReader, Stored, ragged_type, require_filters
-from easyloader.storage.ledger import room_for_blocks
+from easyloader.storage.hdf5.sliced import SlicedDataset, Stored, ragged_type, require_filters
+from easyloader.storage.mapped import Held, Mapped
+from easyloader.storage.sources import ByteSource
 from easyloader.tree import Tree, leaves, map_tree
 
 DataPath: TypeAlias = PathLike | h5py.File | Iterable[PathLike | h5py.File]
@@ -138,10 +141,10 @@ class Source:
         parts = self._found.pop(key)
         if isinstance(parts[0], Members):
             return as_users_see(self._records(key, parts))
-        self._note_lengths(key, [part.length for part in parts])
-        readers = [part for part in parts if isinstance(part, Reader)]
-        if len(readers) == len(parts) and len({_exact_form(reader) for reader in readers}) == 1:
-            return as_users_see(self._column(key, *readers))
+        self._note_lengths(key, [len(part) for part in parts])
+        arrays = [part for part in parts if isinstance(part, ChunkedArray)]
+        if len(arrays) == len(parts) and len({_exact_form(array) for array in arrays}) == 1:
+            return as_users_see(self._column(key, *arrays))
         trees = [as_users_see(self._column(key, part)) for part in parts]
         forms = [map_tree(lambda column: column.spec, tree) for tree in trees]
         for file, spec in zip(self.files, forms, strict=True):
@@ -180,11 +183,11 @@ class Source:
     def _column(self, key: str, *parts: Any) -> Column:
         if isinstance(parts[0], Column):
             return parts[0]
-        return Cached(f"key {key!r}", parts, room_for_blocks(self._budget))
+        return Cached(f"key {key!r}", parts, cache_room(self._budget))
 
     def _members(self, key: str, scans: list[Members]) -> Column:
         self.read_paths[key] = ReadPath("members", "each row is a dataset of its own")
-        return members_column(f"key {key!r}", scans, room_for_blocks(self._budget))
+        return members_column(f"key {key!r}", scans, cache_room(self._budget))
 
     def _records(self, key: str, scans: list[Members]) -> Column:
         self._note_lengths(key, [len(scan.names) for scan in scans])
@@ -198,7 +201,7 @@ class Source:
             )
         return self._members(key, scans)
 
-    def _part(self, file: DataFile, key: str) -> Column | Reader:
+    def _part(self, file: DataFile, key: str) -> Column | ChunkedArray:
         with file.naming_faults(f"key {key!r}"):
             found = find(file, key)
             if isinstance(found, h5py.h5d.DatasetID):
@@ -221,14 +224,15 @@ class Source:
         self.read_paths[key] = self.read_paths[f"{key}/data"]
         return SparseRows(name, data=data, indices=indices, indptr=whole(indptr), width=shape[1])
 
-    def _dataset(self, file: DataFile, key: str, found: h5py.h5d.DatasetID) -> Column | Reader:
+    def _dataset(
+        self, file: DataFile, key: str, found: h5py.h5d.DatasetID
+    ) -> Column | ChunkedArray:
         home, what = self._home(file, found), f"key {key!r} in {file.path}"
-        extent = None if home.volatile else extent_of(found, home.size)
-        if extent is not None and found.rank:
+        if home.bytes is not None and found.rank and (extent := extent_of(found, home.size)):
             self.read_paths.setdefault(key, ReadPath("mapped", "it is contiguous"))
             address, dtype, shape = extent
-            return self._mapped(key, home, dtype, shape, np.array([address]), shape[0])
-        dataset = h5py.Dataset(found, readonly=not home.volatile)
+            return self._mapped(key, home.bytes, dtype, shape, np.array([address]), shape[0])
+        dataset = h5py.Dataset(found, readonly=not home.may_change)
         if not dataset.shape:
             raise ValueError(f"{what} is a single value, with no rows")
         try:
@@ -239,29 +243,31 @@ class Source:
         read_path, index = choose_route(dataset, home, what)
         if key not in self.read_paths or read_path.path == "h5py":
             self.read_paths[key] = read_path
-        if index is None:
+        if index is None or home.bytes is None:
             require_filters(dataset, what)
-            return SliceReader(stored, dataset)
+            return SlicedDataset(stored, dataset)
         if read_path.path == "mapped":
             shape = dataset.shape + dtype.shape
-            return self._mapped(key, home, dtype.base, shape, index.addresses, dataset.chunks[0])
-        return ChunkReader(stored, home, dataset, index, filters_of(dataset))
+            return self._mapped(
+                key, home.bytes, dtype.base, shape, index.addresses, dataset.chunks[0]
+            )
+        return DirectChunks(stored, home.bytes, dataset, index)
 
     def _mapped(
         self,
         key: str,
-        file: DataFile,
+        source: ByteSource,
         dtype: np.dtype[Any],
         shape: tuple[int, ...],
         addresses: Ints,
         extent_rows: int,
-    ) -> Column | Reader:
+    ) -> Column | ChunkedArray:
         spec = Spec.plain(dtype, shape[1:])
-        mapped = Mapped(f"key {key!r}", file, shape[0], spec, addresses, extent_rows)
+        mapped = Mapped(f"key {key!r}", source, shape[0], spec, addresses, extent_rows)
         return Held(mapped) if self._holds_files else mapped
 
     def _home(self, file: DataFile, found: h5py.h5d.DatasetID) -> DataFile:
-        if file.volatile or found.fileno == file.h5().id.fileno:
+        if file.may_change or found.fileno == file.h5().id.fileno:
             return file
         linked = h5py.Dataset(found).file
         if linked.filename not in self._linked:
@@ -269,6 +275,6 @@ class Source:
         return self._linked[linked.filename]
 
 
-def _exact_form(reader: Reader) -> tuple[Any, ...]:
+def _exact_form(array: ChunkedArray) -> tuple[Any, ...]:
     # All object types compare equal; h5py says in their metadata what they hold.
-    return reader.dtype, reader.shape, repr(reader.dtype.descr)
+    return array.dtype, array.shape[1:], repr(array.dtype.descr)

@@ -156,7 +156,7 @@ def test_any_row_of_a_tiled_file_decodes_one_band(tiled, decodes):
 
 
 def test_the_first_batch_of_a_tiled_file_comes_from_what_decodes_at_once(tiled, monkeypatch):
-    monkeypatch.setattr("easyloader.storage.ledger._LEAD_BYTES", BYTES // 4 + 10_000)
+    monkeypatch.setattr("easyloader.storage.grains._LEAD_BYTES", BYTES // 4 + 10_000)
     options = {"grain_size": "auto", "memory_budget": BYTES // 4}
     rows = epoch(H5DataLoader(tiled, "x", batch_size=128, shuffle=True, **options))
     assert len(set(rows[:128] // 4099)) == 2

@@ -12,8 +12,8 @@ import psutil
 import pytest
 import torch
 
-from easyloader import DataFileError, DataLoader, H5DataLoader, H5Dataset, aligned
-from easyloader.storage.hdf5.files import Handle
+from easyloader import DataFileError, DataLoader, H5DataLoader, H5Dataset, aligned, system
+from easyloader.storage.local import LocalFile
 from tests.support import features, run_python, write_h5
 
 LAYOUTS = [{}, {"chunks": (100, 3), "compression": "gzip"}, {"chunks": (100, 3), "scaleoffset": 2}]
@@ -113,12 +113,22 @@ def test_a_members_chunk_past_the_limit_is_refused(path):
         lambda path: aligned.SliceDataset(path, window_indices=np.array([[0, 200], [1, 250]] * 2)),
     ],
 )
-def test_no_thread_reads_a_mapping_that_the_loop_could_truncate(path, build, monkeypatch):
+def test_without_a_lease_no_thread_reads_a_mapping_that_the_loop_could_truncate(
+    path, build, monkeypatch
+):
     with aligned.File(path, "w") as file:
         file.register(np.ones((250, 1 << 14), "f4"), "central")
-    readers, memory = {threading.current_thread()}, Handle.memory.fget
-    watched = property(lambda handle: readers.add(threading.current_thread()) or memory(handle))
-    monkeypatch.setattr(Handle, "memory", watched)
+    readers, with_mapping = {threading.current_thread()}, LocalFile.with_mapping
+
+    def watched(file, copy, **options):
+        def noted(memory):
+            readers.add(threading.current_thread())
+            return copy(memory)
+
+        return with_mapping(file, noted, **options)
+
+    monkeypatch.setattr(system, "take_lease", lambda descriptor: False)
+    monkeypatch.setattr(LocalFile, "with_mapping", watched)
     assert len(list(islice(DataLoader(build(path), 1), 4))) == 4
     assert readers == {threading.current_thread()}
 

@@ -1,4 +1,19 @@
-"""An epoch's draws from torch's generators, recorded so that a resumed run can repeat them."""
+"""The draws that torch's loader makes from its generators, and a record from which to repeat them.
+
+A drop-in must leave the generators as torch does, also between batches, or dropout would differ.
+torch draws at these moments:
+
+1. ``iter(loader)`` calls ``iter(sampler)``, which may itself draw.
+2. It draws the workers' base seed, even with no workers; with persistent ones, only the first time.
+3. With workers, it calls ``iter(sampler)`` again, and at once asks for ``prefetch_factor`` batches
+   for each worker. Without, it asks for each batch when that is due.
+4. A random sampler shuffles when it is first asked. It draws a seed for that from the global
+   generator or, given a generator, shuffles with that one.
+5. ``RandomSampler`` with a generator shuffles once more as it runs out.
+
+``loader.cursor`` follows this timeline. A resumed loop replays steps 1 and 4 from the record
+without moving any generator, since the run that saved the state has made those draws.
+"""
 
 import base64
 import zlib
@@ -15,7 +30,7 @@ Result = TypeVar("Result")
 
 
 @contextmanager
-def undisturbed(generator: torch.Generator) -> Iterator[None]:
+def _undisturbed(generator: torch.Generator) -> Iterator[None]:
     state = generator.get_state()
     try:
         yield
@@ -23,7 +38,7 @@ def undisturbed(generator: torch.Generator) -> Iterator[None]:
         generator.set_state(state)
 
 
-class Chance:
+class Draws:
     """Draws and remembers or, given an earlier record, replays without moving any generator."""
 
     def __init__(self, record: list[Any] | None = None) -> None:
@@ -45,7 +60,7 @@ class Chance:
             result = draw()
             self._draws.append(None if torch.equal(before, generator.get_state()) else before)
             return result
-        with undisturbed(generator):
+        with _undisturbed(generator):
             if (text := next(self._unused)) is not None:
                 state = zlib.decompressobj().decompress(base64.b64decode(text), 1 << 16)
                 generator.set_state(torch.from_numpy(np.frombuffer(state, np.uint8).copy()))

@@ -1,0 +1,1 @@
+"""What this library knows of the insides of torch, Lightning and Accelerate."""

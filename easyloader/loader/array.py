@@ -1,0 +1,30 @@
+"""A loader over arrays."""
+
+from typing import Any
+
+from easyloader.dataset import ArrayDataset, EasyDataset
+from easyloader.loader.base import EasyDataLoader
+from easyloader.loader.building import dataset_from
+from easyloader.signatures import forwards_to
+
+
+class ArrayDataLoader(EasyDataLoader[Any]):
+    """Builds an :class:`~easyloader.ArrayDataset`, exposed as ``.dataset``, and loads it.
+
+    It takes that dataset's arguments and :class:`EasyDataLoader`'s.
+    """
+
+    dataset: ArrayDataset
+
+    @forwards_to(EasyDataset.__init__, EasyDataLoader.__init__)
+    def __init__(
+        self,
+        arrays: Any = None,
+        ids: Any = None,
+        *,
+        shuffle: bool | None = False,
+        dataset: ArrayDataset | None = None,
+        **options: Any,
+    ) -> None:
+        options |= {"dataset": dataset, "shuffle": shuffle}
+        super().__init__(dataset_from(ArrayDataset, options, arrays=arrays, ids=ids), **options)

@@ -1,0 +1,197 @@
+"""Local files: few open at a time, reopened on demand, and never trusted once they have changed.
+
+Touching a mapping past the end of its file kills the process, so a copy from one is guarded. Where
+the system grants a lease, a writer waits until the copy has ended, and the next read then finds
+the file changed. Elsewhere the file is checked before the copy, and threads that read ahead stay
+off the mapping, so that at least a loop that truncates its own file gets an error.
+"""
+
+import os
+import stat
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from operator import methodcaller
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from easyloader import system
+from easyloader.columns.base import Array
+from easyloader.columns.memory import Bytes
+from easyloader.errors import DataFileError
+from easyloader.order.grid import Ints
+from easyloader.storage.sources import ByteSource, merge_ranges
+from easyloader.threads import abandoned
+from easyloader.tuning import GAP_BYTES, MERGED_BYTES
+
+#: An open file takes up to three descriptors, and the program needs its own.
+_DESCRIPTORS_PER_FILE, _MOST_OPEN = 8, 4096
+#: If so many ranges, spread over those advised, are in the page cache, all are taken to be.
+_PROBES = 8
+
+
+class Stamp(NamedTuple):
+    """What tells one state of a file from another, on any machine that mounts it."""
+
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, file: str | int) -> "Stamp":
+        status = os.stat(file)
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+class OpenFiles:
+    """Has the oldest holder of a file let go of it when there would otherwise be too many."""
+
+    def __init__(self, most: int, let_go: Callable[[Any], None]) -> None:
+        self._most, self._let_go = most, let_go
+        self._holders: OrderedDict[weakref.ref[Any], None] = OrderedDict()
+        self._new_lock()
+        system.on_fork(in_child=self._new_lock)
+
+    def _new_lock(self) -> None:
+        self._lock = threading.RLock()
+
+    def admit(self, holder: object) -> None:
+        most = min(max(system.most_descriptors() // _DESCRIPTORS_PER_FILE, 2), self._most)
+        reference = weakref.ref(holder, lambda dead: self._holders.pop(dead, None))
+        with self._lock:
+            self._holders.pop(reference, None)
+            while len(self._holders) >= most:
+                if (oldest := self._holders.popitem(last=False)[0]()) is not None:
+                    self._let_go(oldest)
+            self._holders[reference] = None
+
+
+_open_files = OpenFiles(_MOST_OPEN, methodcaller("release"))
+
+
+class _Handle:
+    """One process's hold on a file. Readers keep it alive, so letting go of it is always safe."""
+
+    def __init__(self, path: str) -> None:
+        self.descriptor, self.pid = os.open(path, os.O_RDONLY), os.getpid()
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
+        self.mapping: Bytes | None = None
+        #: The threads that share the lease, which belongs to the descriptor.
+        self._copying: set[int] = set()
+        self._lock = threading.Lock()
+        self.is_leased = self.was_leased = False
+
+    def begin_copy(self) -> None:
+        with self._lock:
+            if not self._copying:
+                self.is_leased = system.take_lease(self.descriptor)
+                self.was_leased |= self.is_leased
+            self._copying.add(threading.get_ident())
+
+    def end_copy(self) -> None:
+        with self._lock:
+            self._copying.discard(threading.get_ident())
+            if not self._copying and self.was_leased:
+                system.end_lease(self.descriptor)
+
+
+class LocalFile(ByteSource):
+    """A file by its path. With ``locks``, it keeps HDF5's writers out while it is open."""
+
+    identity: Stamp
+
+    def __init__(self, path: str, locks: bool = True) -> None:
+        self.name, self._locks = os.path.abspath(path), locks
+        if not stat.S_ISREG(os.stat(self.name).st_mode):
+            raise DataFileError(f"{self.name} is not a file")
+        self.identity = Stamp.of(self.name)
+        self.size = self.identity.size
+        self._handle: _Handle | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_handle": None}
+
+    def _open(self) -> _Handle:
+        handle = self._handle
+        if handle is None or handle.pid != os.getpid():
+            self._handle = None
+            _open_files.admit(self)
+            handle = _Handle(self.name)
+            self.compare(handle.descriptor)
+            if self._locks:  # Only a courtesy to writers: the stamp guards the reads.
+                system.lock_shared(handle.descriptor)
+            self._handle = handle
+        return handle
+
+    def compare(self, file: str | int) -> None:
+        """Raise unless a path or a descriptor is of this file, unchanged."""
+        status = os.stat(file)
+        if (status.st_ino, status.st_size, status.st_mtime_ns) != self.identity:
+            raise DataFileError(
+                f"{self.name} was changed, cut short or replaced after it was opened; "
+                "build the dataset again"
+            )
+
+    def check(self) -> None:
+        self.compare(self._open().descriptor)
+
+    def _fill(self, handle: _Handle, buffer: memoryview, start: int) -> None:
+        if system.read_at(handle.descriptor, buffer, start) < len(buffer):
+            self.compare(handle.descriptor)
+            raise DataFileError(f"{self.name} ends before byte {start + len(buffer):,}")
+
+    def read(self, starts: Ints, stops: Ints) -> Iterator[memoryview]:
+        handle, start_of, stop_of = self._open(), starts.tolist(), stops.tolist()
+        for first, end in merge_ranges(starts, stops, GAP_BYTES, MERGED_BYTES):
+            base = start_of[first]
+            data = np.empty(stop_of[end - 1] - base, np.uint8).data
+            self._fill(handle, data, base)
+            for at in range(first, end):
+                yield data[start_of[at] - base : stop_of[at] - base]
+        self.compare(handle.descriptor)
+
+    def read_into(self, starts: Sequence[int], buffers: Sequence[Bytes] | Array) -> None:
+        handle = self._open()
+        for start, buffer in zip(starts, buffers, strict=True):
+            self._fill(handle, buffer.data, start)
+        self.compare(handle.descriptor)
+
+    def with_mapping(self, copy: Callable[[Bytes], Array], *, open: bool = True) -> Array | None:
+        handle = self._open()
+        if handle.mapping is None and not open:
+            return None
+        try:
+            handle.begin_copy()
+            # A lease that was granted before and is refused now means that a writer has come.
+            if not handle.is_leased and (handle.was_leased or abandoned.get() is not None):
+                return None
+            self.compare(handle.descriptor)
+            if handle.mapping is None:
+                handle.mapping = np.frombuffer(system.map_file(handle.descriptor), np.uint8)
+            copied = copy(handle.mapping)
+            if not handle.is_leased:
+                self.compare(handle.descriptor)
+            return copied
+        finally:
+            handle.end_copy()
+
+    def advise(self, starts: Ints, stops: Ints) -> None:
+        handle = self._open()
+        probes = (stops[:: max(1, len(stops) // _PROBES)] - 1).tolist()
+        if all(system.is_cached(handle.descriptor, address) for address in probes):
+            return
+        ascending = np.argsort(starts)
+        starts, stops = starts[ascending], stops[ascending]
+        for first, end in merge_ranges(starts, stops, 4 * GAP_BYTES, self.size + 1):
+            system.will_need(handle.descriptor, int(starts[first]), int(stops[end - 1]))
+
+    def release(self) -> None:
+        self._handle = None
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle is not None and handle.pid == os.getpid():
+            # A forked child shares the lock, and would keep it for as long as it lives.
+            system.unlock(handle.descriptor)

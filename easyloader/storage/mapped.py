@@ -1,0 +1,91 @@
+"""Rows that lie in a file just as they lie in memory."""
+
+from functools import partial
+
+import numpy as np
+
+from easyloader.columns.base import Access, Array, Column, Selector, Spec
+from easyloader.columns.gather import gather, is_run
+from easyloader.columns.memory import Bytes, as_bytes
+from easyloader.order.grid import Grid, Ints
+from easyloader.storage.chunks import SlicedArray
+from easyloader.storage.sources import ByteSource
+from easyloader.tuning import LONG_ROW_BYTES
+
+#: This few rows are read sooner than a file is mapped for them.
+_FEW_ROWS = 16
+#: The chunks in which mapped rows are held. Seeded orders under "auto" depend on it.
+_HELD_CHUNK_BYTES = 1 << 20
+
+
+class Mapped(Column):
+    """Rows stored in extents of equal length: one if contiguous, or unfiltered whole-row chunks."""
+
+    def __init__(
+        self, name: str, source: ByteSource, length: int, spec: Spec, starts: Ints, extent_rows: int
+    ) -> None:
+        super().__init__(length, spec, name=name)
+        if len(starts) == 1 or (np.diff(starts) == extent_rows * self.row_bytes).all():
+            starts, extent_rows = starts[:1], length
+        self._source, self._starts, self._extent_rows = source, starts, extent_rows
+
+    @property
+    def access(self) -> Access:
+        return Access.READ if self.row_bytes >= LONG_ROW_BYTES else Access.MAPPED
+
+    def _addresses(self, rows: Ints) -> Ints:
+        if len(self._starts) == 1:
+            return rows * self.row_bytes + self._starts.item()
+        extents, within = np.divmod(rows, self._extent_rows)
+        return self._starts[extents] + within * self.row_bytes
+
+    def read(self, rows: Ints, out: Array) -> None:
+        if not out.size:
+            return
+        first, last = rows.item(0), rows.item(-1)
+        extent, within = divmod(first, self._extent_rows)
+        if last - first == len(rows) - 1 and last // self._extent_rows == extent and is_run(rows):
+            start = self._starts.item(extent) + within * self.row_bytes
+            self._source.read_into([start], [as_bytes(out)])
+            return
+        copy, is_many = partial(self._gather, rows, out), len(rows) > _FEW_ROWS
+        if self.access is Access.READ or self._source.with_mapping(copy, open=is_many) is None:
+            buffers = as_bytes(out).reshape(len(rows), -1)
+            self._source.read_into(self._addresses(rows).tolist(), buffers)
+
+    def _gather(self, rows: Ints, out: Array, memory: Bytes) -> Array:
+        if len(self._starts) == 1:
+            return gather(self._as_array(memory), rows, out)
+        count, item = len(memory) - self.row_bytes + 1, f"V{self.row_bytes}"
+        at_every_byte = np.ndarray(count, item, memory, 0, 1)
+        as_bytes(out).view(item)[...] = at_every_byte[self._addresses(rows)]
+        return out
+
+    def _as_array(self, memory: Bytes) -> Array:
+        shape = self.length, *self.spec.shape
+        return np.ndarray(shape, self.spec.dtype, memory, self._starts.item())
+
+    def select(self, selector: Selector) -> Array | None:
+        if len(self._starts) > 1:
+            return None
+        return self._source.with_mapping(lambda memory: selector(self._as_array(memory)))
+
+    def advise(self, starts: Ints, stops: Ints) -> None:
+        starts, stops = starts[stops > starts], stops[stops > starts]
+        if len(self._starts) > 1:
+            starts, stops = Grid.regular(len(self), self._extent_rows).cut_runs(starts, stops)
+        addresses = self._addresses(starts)
+        self._source.advise(addresses, addresses + (stops - starts) * self.row_bytes)
+
+
+class Held(SlicedArray):
+    """Mapped rows for a cache to hold, which is cheaper than visiting many files for each slab."""
+
+    def __init__(self, mapped: Mapped) -> None:
+        spec, chunk_rows = mapped.spec, max(1, _HELD_CHUNK_BYTES // mapped.row_bytes)
+        super().__init__((len(mapped), *spec.shape), spec.dtype, (chunk_rows, *spec.shape))
+        self._mapped = mapped
+
+    def read_region(self, region: tuple[slice, ...]) -> Array:
+        rows = np.arange(region[0].start, region[0].stop)
+        return self._mapped.take(rows)[(slice(None), *region[1:])]

@@ -18,7 +18,7 @@ FITS = ("stretch", "crop", "pad")
 
 Image.init()
 # Only these are tried, since some of Pillow's other readers run outside programs.
-_FORMATS = [
+_FORMATS: list[str] = [
     name
     for name in ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
     if name in Image.OPEN

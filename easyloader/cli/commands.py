@@ -15,6 +15,7 @@ from easyloader.cli import display
 app = typer.Typer(
     help="Convert data to HDF5, inspect a file, or benchmark a disk.",
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
 
@@ -38,19 +39,37 @@ def _pairs(
 def convert(
     src: Annotated[
         Path,
-        Argument(help="CSV, TSV, JSON, JSON Lines, Parquet, HDF5, or a folder of images by class."),
+        Argument(
+            help="CSV, TSV, JSON, JSON Lines, Parquet, HDF5, or a folder of images or Parquet."
+        ),
     ],
     dst: Annotated[Path, Argument(help="The HDF5 file to write.")],
     stack: Annotated[
-        list[str] | None, Option(metavar="NAME=COL,COL", help="Join columns into a matrix.")
+        list[str] | None,
+        Option(
+            metavar="NAME=COL,COL", help="Join columns, FIRST:LAST ranges or globs into a matrix."
+        ),
     ] = None,
     dtype: Annotated[
-        list[str] | None, Option(metavar="COL=TYPE", help="str, a numeric type or a date format.")
+        list[str] | None,
+        Option(metavar="COL=TYPE", help="str, category, a numeric type or a date format."),
     ] = None,
     records: Annotated[
         str | None, Option(metavar="KEY", help="The key of the records in a JSON object.")
     ] = None,
     size: Annotated[str | None, Option(metavar="HxW", help="Resize images.")] = None,
+    fit: Annotated[
+        str | None, Option(metavar="HOW", help="Reach --size by stretch (default), crop or pad.")
+    ] = None,
+    classes: Annotated[
+        str | None, Option(metavar="A,B,C", help="The classes, in the order of their labels.")
+    ] = None,
+    encoded: Annotated[
+        bool, Option("--encoded", help="Keep each image's bytes, to decode on loading.")
+    ] = False,
+    skip_bad: Annotated[
+        bool, Option("--skip-bad", help="List unreadable images and go on.")
+    ] = False,
     compression: Annotated[
         str | None, Option(metavar="NAME", help="gzip, lzf, zstd, lz4 or blosc.")
     ] = None,
@@ -79,6 +98,10 @@ def convert(
             dtype=_pairs("--dtype", "COL=TYPE", dtype, at_last=True),
             records=records,
             size=size,
+            fit=fit,
+            classes=classes,
+            encoded=encoded,
+            skip_bad=skip_bad,
             compression=compression,
             force=force,
             delimiter=delimiter,
@@ -91,8 +114,7 @@ def convert(
     if as_json:
         print(json.dumps(result, indent=2))
     else:
-        wrote = f"Wrote {result['rows']:,} rows to {result['path']}. Load them with:"
-        display.say([*result["notes"], wrote, result["load"]])
+        display.show_conversion(result)
 
 
 @app.command()
@@ -145,7 +167,10 @@ def _fail(message: object, status: int) -> NoReturn:
 
 def main() -> None:
     # As an exception, so that a half-written file is removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for name in ("SIGTERM", "SIGHUP"):
+        ending = getattr(signal, name, None)  # Windows has no SIGHUP, and nohup ignores it.
+        if ending is not None and signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="easyloader", standalone_mode=False))
     except (OSError, ValueError, ImportError, MemoryError) as error:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from easyloader.bench.sweep import Benchmark
+    from easyloader.convert.report import Conversion
     from easyloader.inspection import Inspection
 
 _UNWRAPPED = 400
@@ -69,6 +70,12 @@ def _size(count: float) -> str:
 
 def _shape(sizes: Sequence[int | None] | None) -> str | None:
     return None if sizes is None else "x".join(map(str, sizes)) or "scalar"
+
+
+def show_conversion(conversion: "Conversion") -> None:
+    amount = f"{conversion['rows']:,} rows ({_size(conversion['size'])})"
+    wrote = f"Wrote {amount} to {conversion['path']}. Load them with:"
+    say([*conversion["notes"], wrote, conversion["load"]])
 
 
 def show_inspection(inspection: "Inspection") -> None:

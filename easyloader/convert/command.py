@@ -1,21 +1,22 @@
-"""Choosing a reader for a source, and reporting what was written."""
+"""Checking the options of a conversion, and choosing a reader for its source."""
 
 import errno
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import h5py
 
-from easyloader.convert.writer import Progress, Writer, writing
+from easyloader.convert.folders import PARQUET_SUFFIXES, holds_parquet
+from easyloader.convert.report import Conversion, describe
+from easyloader.convert.writer import Progress, writing
 from easyloader.errors import require, whole_number
 from easyloader.storage.hdf5.paths import PathLike
 
 _TABLE_OPTIONS = {"stack", "dtype"}
 _OPTIONS = {
-    "images": {"size"},
+    "images": {"size", "fit", "classes", "encoded", "skip-bad"},
     "HDF5": set(),
     "Parquet": _TABLE_OPTIONS,
     "JSON": {*_TABLE_OPTIONS, "records", "encoding"},
@@ -23,21 +24,9 @@ _OPTIONS = {
 }
 
 
-class Conversion(TypedDict):
-    """What :func:`convert_to_h5` returns."""
-
-    path: str
-    rows: int
-    keys: list[str]
-    #: What was skipped or renamed.
-    notes: list[str]
-    #: A line of Python that loads the result.
-    load: str
-
-
 def _format_of(source: Path) -> str:
     if source.is_dir():
-        return "images"
+        return "Parquet" if holds_parquet(source) else "images"
     if not source.exists():
         raise FileNotFoundError(errno.ENOENT, "No such file or folder", str(source))
     if not source.is_file():
@@ -45,7 +34,7 @@ def _format_of(source: Path) -> str:
     if h5py.is_hdf5(source):
         return "HDF5"
     suffix = Path(source.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".parquet", ".parq", ".pq"):
+    if suffix in PARQUET_SUFFIXES:
         return "Parquet"
     if suffix in (".json", ".jsonl", ".ndjson"):
         return "JSON"
@@ -67,14 +56,28 @@ def _size(size: str | Sequence[int] | None) -> tuple[int, int] | None:
     return int(match[1]), int(match[2])
 
 
+def _classes(classes: str | Sequence[str] | None) -> list[str] | None:
+    if classes is None:
+        return None
+    given = map(str.strip, classes.split(",")) if isinstance(classes, str) else classes
+    names = list(map(str, given))
+    if not all(names) or len(set(names)) < len(names):
+        raise ValueError(f"--classes takes the name of each class once, not {classes!r}")
+    return names
+
+
 def convert_to_h5(
     src: PathLike,
     dst: PathLike,
     *,
-    stack: Mapping[str, Sequence[str]] | None = None,
+    stack: Mapping[str, str | Sequence[str]] | None = None,
     dtype: Mapping[str, Any] | None = None,
     records: str | None = None,
     size: str | Sequence[int] | None = None,
+    fit: str | None = None,
+    classes: str | Sequence[str] | None = None,
+    encoded: bool = False,
+    skip_bad: bool = False,
     compression: str | None = None,
     force: bool = False,
     delimiter: str | None = None,
@@ -87,18 +90,23 @@ def convert_to_h5(
     """Convert a table, a folder of images or an HDF5 file to HDF5 that loads fast.
 
     Args:
-        src: A CSV, TSV, JSON, JSON Lines or Parquet file; a folder with a subfolder of images for
-            each class; or an HDF5 file.
+        src: A CSV, TSV, JSON, JSON Lines, Parquet or HDF5 file; a folder of Parquet files; or a
+            folder of images, with a subfolder for each class if they have classes.
         dst: The file to write. It appears only when complete.
-        stack: For each matrix, the columns to join into it.
-        dtype: For a column or matrix, ``"str"``, a numeric type, or a date format such as
-            ``"%d/%m/%Y"``.
+        stack: For each matrix, the columns to join into it: names, ranges such as ``"p0:p783"``
+            and globs such as ``"p*"``.
+        dtype: For a column, ``"str"``, ``"category"``, a numeric type, or a date format such as
+            ``"%d/%m/%Y"``. For a matrix, a numeric type.
         records: The key of the list of records in a JSON object; ``"a.b"`` for a nested one.
         size: Resize images to ``(height, width)``.
+        fit: How ``size`` is reached: ``"stretch"`` (the default), ``"crop"`` or ``"pad"``.
+        classes: The subfolders' names, in the order of their labels.
+        encoded: Store each image's bytes, to be decoded when it is loaded.
+        skip_bad: List unreadable images in the notes and go on.
         compression: ``"gzip"``, ``"lzf"``, ``"zstd"``, ``"lz4"`` or ``"blosc"``.
         force: Replace ``dst`` if it exists.
         delimiter: What separates cells, if it cannot be told.
-        decimal: ``"."`` or ``","``, if it cannot be told.
+        decimal: ``"."`` or ``","``. Marks between thousands are then removed.
         skip_rows: The lines above the header, if they cannot be told.
         no_header: The first row is data; columns are named ``column_0`` and so on.
         encoding: Of the text, if not UTF-8.
@@ -109,7 +117,8 @@ def convert_to_h5(
     given = {
         "stack": stack or None, "dtype": dtype or None, "records": records, "size": size,
         "delimiter": delimiter, "decimal": decimal, "skip-rows": skip_rows,
-        "no-header": no_header or None, "encoding": encoding,
+        "no-header": no_header or None, "encoding": encoding, "fit": fit, "classes": classes,
+        "encoded": encoded or None, "skip-bad": skip_bad or None,
     }  # fmt: skip
     for option, value in given.items():
         if value is not None and option not in _OPTIONS[kind]:
@@ -120,13 +129,21 @@ def convert_to_h5(
         raise ValueError(f'--decimal must be "." or ",", not {decimal!r}')
     if skip_rows is not None:
         whole_number("--skip-rows", skip_rows, minimum=0)
-    with writing(target, compression, force, progress or (lambda *_: None)) as writer:
+    if fit is not None and size is None:
+        raise ValueError("--fit says how --size is reached, so it needs --size")
+    if encoded and compression not in (None, "none"):
+        raise ValueError("--encoded keeps each image's own compression; leave out --compression")
+    like = source if kind == "HDF5" else None
+    with writing(target, compression, force, progress or (lambda *_: None), like) as writer:
         # Each reader is imported only when it is needed, since its library is optional.
         if kind == "images":
             require("PIL", "pillow", "converting images")
-            from easyloader.convert.images import write_images
+            from easyloader.convert.images import ImageOptions, write_images
 
-            write_images(source, writer, _size(size))
+            options = ImageOptions(
+                _size(size), fit or "stretch", _classes(classes), encoded, skip_bad
+            )
+            write_images(source, writer, options)
         elif kind == "HDF5":
             from easyloader.convert.repack import repack
 
@@ -143,44 +160,6 @@ def convert_to_h5(
             else:
                 table = parquet_files.ParquetFile(source)
             tables.write_table(table, writer, stack or {}, dtype or {}, decimal)
-        return _report(target, writer, has_ids=kind in ("images", "HDF5"))
-
-
-def _main_length(writer: Writer) -> int:
-    """The number of rows that most of the bytes have."""
-    if len(lengths := set(writer.rows.values())) < 2:
-        return max(lengths, default=0)
-    sizes: Counter[int] = Counter()
-    for key, length in writer.rows.items():
-        node = writer.file.get(key)
-        values = node.get("data") if isinstance(node, h5py.Group) else node
-        sizes[length] += getattr(values, "nbytes", length)
-    return max(sizes, key=sizes.__getitem__)
-
-
-def _report(target: Path, writer: Writer, has_ids: bool) -> Conversion:
-    rows = _main_length(writer)
-    keys = [key for key, length in writer.rows.items() if length == rows]
-    ids = next(
-        (key for key in keys if has_ids and len(keys) > 1 and key.split("/")[-1] == "ids"), None
-    )
-    arguments = [repr(str(target)), f"keys={[key for key in keys if key != ids]!r}"]
-    if len(keys) > 12 and set(keys) == set(writer.file):  # The default is all of them.
-        del arguments[1]
-    arguments += [f"ids={ids!r}"] * (ids is not None) + ["batch_size=256", "shuffle=True"]
-    if writer.chunked.intersection(keys):
-        arguments.append("grain_size='auto'")
-    load = f"from easyloader import H5DataLoader; loader = H5DataLoader({', '.join(arguments)})"
-    if mode := writer.file["central"].attrs.get("mode") if "central" in writer.file else None:
-        dataset = f"aligned.Dataset({str(target)!r}, sampling={'coo' if mode == 'coo' else 0!r})"
-        load = (
-            f"from easyloader import DataLoader, aligned; loader = DataLoader({dataset}, 256, True)"
-        )
-        rows = int(writer.file["central"].attrs["shape"][0])
-    return {
-        "path": str(target),
-        "rows": rows,
-        "keys": list(writer.rows),
-        "notes": writer.notes,
-        "load": load,
-    }
+        result = describe(target, writer, has_ids=kind in ("images", "HDF5"))
+    result["size"] = target.stat().st_size
+    return result

@@ -1,154 +1,162 @@
-"""A folder with one subfolder of images for each class."""
+"""The images of a folder, stored as pixels or as their own bytes."""
 
-import io
-import os
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import partial
+from os import fsencode
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from easyloader.columns.base import Array, Spec, objects
+from easyloader import pixels
+from easyloader.columns.base import Array, Spec
+from easyloader.convert.folders import list_images
 from easyloader.convert.writer import Writer
-from easyloader.errors import listing
 from easyloader.prefetch import Prefetcher
-from easyloader.storage.hdf5.paths import natural_order
+from easyloader.storage.hdf5 import marks
 from easyloader.threads import usable_cores
 
-_SUFFIXES = {
-    ".jpg": "JPEG", ".jpeg": "JPEG", ".jpe": "JPEG", ".jfif": "JPEG", ".png": "PNG", ".bmp": "BMP",
-    ".gif": "GIF", ".tif": "TIFF", ".tiff": "TIFF", ".webp": "WEBP", ".ppm": "PPM", ".pgm": "PPM",
-    ".pbm": "PPM", ".avif": "AVIF", ".jp2": "JPEG2000", ".heic": "HEIF",
-}  # fmt: skip
 #: Below this, decoding is mostly Python, and threads only wait for each other.
 _THREADED_PIXELS = 96 * 96
-_BLOCK_BYTES, _BLOCK_IMAGES = 1 << 22, 32
-#: JPEG can shrink as it decodes; stopping at twice the final size leaves no visible trace.
-_DRAFT_MARGIN = 2
+_BLOCK_BYTES, _THREADED_BLOCK_IMAGES, _BLOCK_IMAGES = 1 << 22, 32, 512
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+@dataclass(frozen=True)
+class ImageOptions:
+    size: tuple[int, int] | None
+    fit: str
+    classes: Sequence[str] | None
+    encoded: bool
+    skip_bad: bool
 
 
-def _files(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in ancestors:
-        raise ValueError(f"{folder} links back to a folder that holds it")
-    is_folder = {entry.name: entry.is_dir() for entry in os.scandir(folder)}
-    for name in natural_order(name for name in is_folder if not _is_hidden(name)):
-        if is_folder[name]:
-            yield from _files(f"{folder}/{name}", f"{prefix}{name}/", ancestors | {real})
-        else:
-            yield prefix + name
+class _Decoded(NamedTuple):
+    name: str
+    file_size: int
+    #: The pixels, or the reason that there are none.
+    image: Array | str
 
 
-def _listed(source: Path, writer: Writer) -> list[str]:
-    images: list[str] = []
-    others: list[str] = []
-    for name in _files(str(source), "", frozenset()):
-        (images if os.path.splitext(name)[1].lower() in _SUFFIXES else others).append(name)
-    loose = [name for name in images if "/" not in name]
-    if loose or not images:
-        found = f"{listing(loose)} in no class" if loose else "no images"
-        raise ValueError(
-            f"{source} must have a subfolder of images for each class, but has {found}"
-        )
-    if others:
-        writer.notes.append(f"skipped, as not images: {listing(others)}")
-    return images
+def _decode(source: Path, options: ImageOptions, names: list[str]) -> list[_Decoded]:
+    results = []
+    for name in names:
+        try:
+            with open(f"{source}/{name}", "rb", buffering=0) as file:
+                data = file.readall()
+            image = pixels.decode(data, options.size, options.fit, keep_depth=not options.encoded)
+            results.append(_Decoded(name, len(data), image))
+        except (OSError, ValueError) as error:
+            results.append(_Decoded(name, 0, str(error)))
+    return results
 
 
-def _decode(path: str, size: tuple[int, int] | None, formats: list[str]) -> Image.Image:
-    """Upright RGB, of ``size`` (height, width) if that is given."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            data = file.readall()
-        image: Image.Image = Image.open(io.BytesIO(data), formats=formats)
-        image.decodermaxblock = len(data)  # type: ignore[attr-defined]
-        if size is not None:
-            image.draft(None, (max(size) * _DRAFT_MARGIN,) * 2)
-        image.load()
-        if ("exif" in image.info or image.format == "TIFF") and image.getexif().get(
-            ExifTags.Base.Orientation, 1
-        ) != 1:
-            image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I") or image.mode == "F":
-            image = _eight_bits(image)
-        elif image.mode == "P" and "transparency" in image.info:
-            image = image.convert("RGBA")
-        image = image if image.mode == "RGB" else image.convert("RGB")
-        return image if size is None or image.size == size[::-1] else image.resize(size[::-1])
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
-        raise ValueError(f"{path} cannot be read as an image: {cause}") from None
-
-
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip 16-bit grey to white."""
-    values = np.asarray(image)
-    if values.dtype.kind == "f" or values.min() < 0 or values.max() >= 2**16:
-        raise ValueError("its pixels are floats or wider than 16 bits, with no agreed range")
-    return Image.fromarray((values >> 8).astype(np.uint8))
-
-
-def _block(
-    source: Path,
-    size: tuple[int, int] | None,
-    shape: tuple[int, ...],
-    formats: list[str],
-    names: list[str],
-) -> Array:
-    block = np.empty((len(names), *shape), np.uint8)
-    for pixels, name in zip(block.reshape(len(names), -1), names, strict=True):
-        image = _decode(f"{source}/{name}", size, formats)
-        if image.size != (shape[1], shape[0]):
-            raise ValueError(
-                f"{source / name} is {image.height}x{image.width}, but the first image is "
-                f"{shape[0]}x{shape[1]}; pass --size to resize them"
-            )
-        pixels[:] = np.frombuffer(image.tobytes(), np.uint8)
-    return block
-
-
-def write_images(source: Path, writer: Writer, size: tuple[int, int] | None) -> None:
-    names = _listed(source, writer)
-    Image.init()
-    formats = [name for name in dict.fromkeys(_SUFFIXES.values()) if name in Image.OPEN]
-    first = _decode(f"{source}/{names[0]}", None, formats)
-    shape = (*(size or (first.height, first.width)), 3)
-    # One more than there are cores, to run while another waits for the GIL.
-    threads = (
-        usable_cores() + 1
-        if max(first.height * first.width, shape[0] * shape[1]) >= _THREADED_PIXELS
-        else 1
-    )
-    step = max(1, min(_BLOCK_BYTES // int(np.prod(shape)), _BLOCK_IMAGES if threads > 1 else 512))
+def _decode_all(
+    source: Path, options: ImageOptions, names: list[str], writer: Writer
+) -> Iterator[_Decoded]:
+    """Each image in order, decoded ahead on threads if the first is large enough to gain."""
+    shape = (_THREADED_PIXELS, 1)
+    with suppress(OSError, ValueError):  # It is reported in its turn.
+        shape = pixels.decode((source / names[0]).read_bytes(), keep_depth=True).shape[:2]
+    height, width = options.size or shape
+    threads, most = 1, _BLOCK_IMAGES
+    if max(shape[0] * shape[1], height * width) >= _THREADED_PIXELS:
+        # One more than there are cores, to run while another waits for the GIL.
+        threads, most = usable_cores() + 1, _THREADED_BLOCK_IMAGES
+    step = max(1, min(_BLOCK_BYTES // (height * width * 3), most))
     jobs = (names[start : start + step] for start in range(0, len(names), step))
-
-    def blocks(prefetcher: Prefetcher) -> Iterator[Array]:
-        decoded = prefetcher.map(partial(_block, source, size, shape, formats), jobs, 2 * threads)
-        for number, (_, block) in enumerate(decoded):
-            writer.progress("decoding", number * step + len(block), len(names))
-            yield block
-
     with closing(Prefetcher(threads)) as prefetcher:
-        writer.write(
-            "images", len(names), Spec.plain(np.dtype(np.uint8), shape), blocks(prefetcher)
+        blocks = prefetcher.map(partial(_decode, source, options), jobs, 2 * threads)
+        for number, (_, block) in enumerate(blocks):
+            writer.progress("decoding", number * step + len(block), len(names))
+            yield from block
+
+
+def _pixels_of(source: Path, decoded: _Decoded) -> Array:
+    if isinstance(decoded.image, str):
+        raise ValueError(
+            f"{source / decoded.name} cannot be read as an image: {decoded.image}; "
+            "pass --skip-bad to leave out such files"
         )
-    # A class with no images keeps its number, so that training and test folders agree.
-    classes = natural_order(
-        one.name for one in source.iterdir() if one.is_dir() and not _is_hidden(one.name)
-    )
-    numbers = {name: number for number, name in enumerate(classes)}
-    labels = np.array([numbers[name.split("/", 1)[0]] for name in names], np.int64)
-    node = writer.write("labels", len(names), Spec.plain(labels.dtype), [labels])
-    node.attrs["classes"] = objects(map(os.fsencode, classes), (len(classes),)).astype(
-        h5py.string_dtype()
-    )
-    ids = np.array([os.fsencode(name) for name in names])
-    ids = ids.view(h5py.string_dtype(length=ids.itemsize))
-    writer.write("ids", len(names), Spec.plain(ids.dtype), [ids])
+    return decoded.image
+
+
+def _survey(
+    source: Path, options: ImageOptions, names: list[str], writer: Writer
+) -> tuple[dict[str, int], set[tuple[int, int]]]:
+    """The file size of each readable image, and their shapes.
+
+    A contiguous dataset cannot grow or shrink, so this takes a pass of its own.
+    """
+    file_sizes, shapes = {}, set()
+    for decoded in _decode_all(source, options, names, writer):
+        if options.skip_bad and isinstance(decoded.image, str):
+            writer.notes.append(f"skipped {decoded.name!r}, as unreadable: {decoded.image}")
+        else:
+            shapes.add(_pixels_of(source, decoded).shape[:2])
+            file_sizes[decoded.name] = decoded.file_size
+    if not file_sizes:
+        raise ValueError(f"no image in {source} can be read; {writer.notes[-1]}")
+    return file_sizes, shapes
+
+
+def _write_pixels(source: Path, options: ImageOptions, names: list[str], writer: Writer) -> None:
+    first = _pixels_of(source, _decode(source, options, names[:1])[0])
+    if first.dtype != np.uint8:
+        writer.notes.append(f"the images have more than 8 bits, and are stored as {first.dtype}")
+
+    def rows() -> Iterator[Array]:
+        for decoded in _decode_all(source, options, names, writer):
+            image, path = _pixels_of(source, decoded), f"{source}/{decoded.name}"
+            if image.dtype != first.dtype:
+                raise ValueError(
+                    f"{path} holds {image.dtype}, but the first image holds {first.dtype}; "
+                    "save all at one depth, or convert them apart"
+                )
+            if image.shape != first.shape:
+                raise ValueError(
+                    f"{path} is {image.shape[0]}x{image.shape[1]}, but the first image is "
+                    f"{first.shape[0]}x{first.shape[1]}; pass --size to resize them, or --encoded"
+                )
+            yield image[None]
+
+    writer.write("images", len(names), Spec.plain(first.dtype, first.shape), rows())
+
+
+def _write_files(source: Path, file_sizes: dict[str, int], writer: Writer) -> h5py.Group:
+    def files() -> Iterator[Array]:
+        for number, (name, size) in enumerate(file_sizes.items()):
+            writer.progress("copying", number, len(file_sizes))
+            data = (source / name).read_bytes()
+            if len(data) != size:
+                raise ValueError(f"{source / name} changed while it was being converted")
+            yield np.frombuffer(data, np.uint8)
+
+    offsets = np.cumsum([0, *file_sizes.values()], dtype=np.int64)
+    group = writer.file.create_group("images")
+    group[marks.OFFSETS] = offsets
+    writer.fill(group.create_dataset(marks.DATA, (offsets[-1],), np.uint8), files())
+    writer.rows["images"] = len(file_sizes)
+    return group
+
+
+def write_images(source: Path, writer: Writer, options: ImageOptions) -> None:
+    if options.fit not in pixels.FITS:
+        raise ValueError(f"--fit must be one of {', '.join(pixels.FITS)}, not {options.fit!r}")
+    names, classes = list_images(source, options.classes, writer.notes)
+    if options.encoded or options.skip_bad:
+        file_sizes, shapes = _survey(source, options, names, writer)
+        names = list(file_sizes)
+    if options.encoded:
+        group = _write_files(source, file_sizes, writer)
+        marks.mark_encoded_images(group, shapes.pop() if len(shapes) == 1 else None, options.fit)
+    else:
+        _write_pixels(source, options, names, writer)
+    if classes:
+        numbers = {name: number for number, name in enumerate(classes)}
+        labels = np.array([numbers[name.split("/", 1)[0]] for name in names], np.int64)
+        marks.mark_categories(writer.write_array("labels", labels), classes)
+    ids = np.array([fsencode(name) for name in names])
+    writer.write_array("ids", ids.view(h5py.string_dtype(length=ids.itemsize)))

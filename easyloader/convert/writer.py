@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -13,6 +14,7 @@ import h5py
 import numpy as np
 
 from easyloader.columns.base import Array, Kind, Spec
+from easyloader.convert.foreign import creation_settings
 from easyloader.errors import listing, require
 from easyloader.prefetch import Prefetcher
 from easyloader.storage.hdf5.writing import write_members, write_rows, write_variable_rows
@@ -20,6 +22,8 @@ from easyloader.storage.hdf5.writing import write_members, write_rows, write_var
 #: Small enough that a window holds thousands, large enough to decode at full speed.
 _CHUNK_BYTES = 1 << 17
 _WRITE_BYTES, _SYNC_BYTES = 1 << 19, 1 << 25
+#: Below this, the index of a chunked dataset costs about what compressing it saves.
+_COMPRESSIBLE_BYTES = 1 << 13
 _PLUGINS = {"zstd": "Zstd", "lz4": "LZ4", "blosc": "Blosc"}
 
 #: Told the stage of the work, how much of it is done, and how much there is.
@@ -52,6 +56,15 @@ def _joined(blocks: Iterable[Array]) -> Iterator[Array]:
         yield np.concatenate(waiting, dtype=waiting[0].dtype)
 
 
+def _tile(row: Array) -> tuple[int, ...]:
+    """A chunk that is as near a cube as the row allows, so that a patch decodes little else."""
+    shape = list(row.shape)
+    while math.prod(shape) * row.itemsize > _CHUNK_BYTES and max(shape) > 1:
+        longest = shape.index(max(shape))
+        shape[longest] = (shape[longest] + 1) // 2
+    return tuple(shape)
+
+
 def _sync(path: str) -> None:
     with open(path, "rb") as file:
         os.fsync(file)
@@ -70,38 +83,95 @@ class Writer:
         #: Each key that has rows, as a loader names it, and how many.
         self.rows: dict[str, int] = {}
         self.chunked: set[str] = set()
-        #: What the user should know was skipped or renamed.
+        #: What the user should know was changed, skipped or renamed.
         self.notes: list[str] = []
 
-    def write(self, key: str, length: int, spec: Spec, blocks: Iterable[Array]) -> Any:
-        """Store blocks of rows, and give the dataset or group that holds them."""
-        variable = (
-            spec.kind is Kind.RAGGED and len(spec.item_shape) == 1 and not spec.dtype.hasobject
-        )
-        if variable:
-            node = self.file.create_dataset(key, (length,), h5py.vlen_dtype(spec.dtype))
-        elif spec.kind is Kind.RAGGED:
-            node = self.file.create_group(key)
-            key = f"{key}/*"
+    def write(
+        self, key: str, length: int, spec: Spec, blocks: Iterable[Array], row_bytes: int = 0
+    ) -> Any:
+        """Store blocks of rows, and give the dataset or group that holds them.
+
+        Ragged rows need their mean ``row_bytes``. They become a group with a dataset for each, or
+        one variable-length dataset if they have one axis and will not be compressed.
+        """
+        compresses = bool(self._compression) and row_bytes >= _COMPRESSIBLE_BYTES
+        if spec.kind is not Kind.RAGGED:
+            node = self.create(key, (length, *spec.shape), spec.dtype)
+        elif len(spec.item_shape) == 1 and not spec.dtype.hasobject and not compresses:
+            node = self.create(key, (length,), h5py.vlen_dtype(spec.dtype))
         else:
-            shape = (length, *spec.shape)
-            layout = self._layout(shape, spec.dtype)
-            node = self.file.create_dataset(key, shape, spec.dtype, **layout)
-            if layout:
-                self.chunked.add(key)
+            node = self.file.create_group(key)
+            if self._compression and (not compresses or spec.dtype.hasobject):
+                self.notes.append(f"the rows of {key!r} are too short to gain from compression")
+            key = f"{key}/*"
+        written = self.fill(node, blocks)
+        assert written == length, f"{key} was given {written} rows of {length}"
+        self.rows[key] = length
+        return node
+
+    def write_array(self, key: str, rows: Array) -> Any:
+        return self.write(key, len(rows), Spec.plain(rows.dtype, rows.shape[1:]), [rows])
+
+    def create(self, key: str, shape: tuple[int, ...], dtype: np.dtype[Any], **options: Any) -> Any:
+        """An empty dataset: contiguous, unless it is compressed or has a ``maxshape``."""
+        row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        compresses = bool(self._compression and row_bytes * shape[0])
+        if compresses and dtype.hasobject:
+            self.notes.append(f"{key!r} is not compressed, since its rows vary in length")
+        elif compresses:
+            options |= self._compression
+        if "compression" in options or "maxshape" in options:
+            rows = min(_CHUNK_BYTES // max(row_bytes, 1), shape[0])
+            options["chunks"] = tuple(max(1, size) for size in (rows, *shape[1:]))
+            self.chunked.add(key)
+        return self.file.create_dataset(key, shape, dtype, **options)
+
+    def fill(self, node: Any, blocks: Iterable[Array]) -> int:
+        """Write rows from the start of a dataset or a group of rows, and give how many."""
         first = 0
         for block in _joined(blocks):
             if not block.size:
                 pass
-            elif spec.kind is Kind.RAGGED:
-                (write_variable_rows if variable else write_members)(node, first, block.tolist())
-            else:
+            elif isinstance(node, h5py.Group):
+                self._write_members(node, first, block.tolist())
+            elif not node.dtype.hasobject:
                 write_rows(node, first, block)
+            else:
+                with self._heap_held():
+                    if isinstance(h5py.check_vlen_dtype(node.dtype), np.dtype) and block.ndim == 1:
+                        write_variable_rows(node, first, block.tolist())
+                    else:
+                        write_rows(node, first, block)
             first += len(block)
             self._start_syncing(block.nbytes)
-        assert first == length, f"{key} was given {first} rows of {length}"
-        self.rows[key] = length
-        return node
+        return first
+
+    def _write_members(self, group: h5py.Group, first: int, rows: list[Array]) -> None:
+        if rows[0].dtype.hasobject:
+            with self._heap_held():
+                write_members(group, first, rows)
+            return
+        if not self._compression:
+            write_members(group, first, rows)
+            return
+        for number, row in enumerate(rows, first):
+            if row.nbytes < _COMPRESSIBLE_BYTES:
+                write_members(group, number, [row])
+            else:
+                group.create_dataset(str(number), data=row, chunks=_tile(row), **self._compression)
+
+    @contextmanager
+    def _heap_held(self) -> Iterator[None]:
+        """Keep variable-length values in HDF5's cache until the end of the block, then flush them.
+
+        If the disk is full when HDF5 evicts them in the middle of a write, the process crashes.
+        """
+        usual, held = self.file.id.get_mdc_config(), self.file.id.get_mdc_config()
+        held.evictions_enabled = held.incr_mode = held.flash_incr_mode = held.decr_mode = 0
+        self.file.id.set_mdc_config(held)
+        yield
+        self.file.flush()
+        self.file.id.set_mdc_config(usual)
 
     def _start_syncing(self, written: int) -> None:
         """Have the disk catch up meanwhile, so that little is left to wait for at the end."""
@@ -109,13 +179,6 @@ class Writer:
         if self._unsynced >= _SYNC_BYTES:
             self._unsynced = 0
             self._syncing.submit(_sync, self.file.filename)
-
-    def _layout(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
-        row_bytes = math.prod(shape[1:]) * dtype.itemsize
-        if not self._compression or dtype.hasobject or not row_bytes * shape[0]:
-            return {}
-        rows = min(max(1, _CHUNK_BYTES // row_bytes), shape[0])
-        return {"chunks": (rows, *shape[1:]), **self._compression}
 
 
 def _require_free(target: Path, force: bool) -> None:
@@ -127,31 +190,44 @@ def _require_free(target: Path, force: bool) -> None:
 
 @contextmanager
 def writing(
-    target: Path, compression: str | None, force: bool, progress: Progress
+    target: Path, compression: str | None, force: bool, progress: Progress, like: Path | None
 ) -> Iterator[Writer]:
-    """Write beside the target, and take its name only once all is on disk."""
+    """Write beside the target, and take its name only once all is on disk.
+
+    The file takes from the HDF5 file ``like`` what can be set only at creation.
+    """
     _require_free(target, force)
     if not target.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "No such folder", str(target.parent))
     options = _filter(compression)
+    header, is_ordered = (b"", False) if like is None else creation_settings(like)
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
     with ExitStack() as cleanup:
         cleanup.callback(partial.unlink, missing_ok=True)
         # From format 1.8 an attribute may pass 64 KiB, as thousands of class names do.
-        file = h5py.File(partial, "x", libver=("v108", "v110"))
+        file = h5py.File(
+            partial,
+            "x",
+            libver=("v108", "v110"),
+            userblock_size=len(header),
+            track_order=is_ordered,
+        )
         # Opened first, so that its sync reports any failure that a background one met.
-        written = cleanup.enter_context(open(partial, "rb"))
+        written = cleanup.enter_context(open(partial, "r+b", buffering=0))
         try:
             with closing(Prefetcher(1)) as syncing:
                 yield Writer(file, options, progress, syncing)
-        except BaseException:
+            file.close()
+        except BaseException as error:
             with suppress(OSError, RuntimeError):  # A full disk fails the close as well.
                 file.close()
+            # HDF5's own message runs to several lines, and names the hidden file.
+            if found := re.search(r"write failed.*errno = (\d+)", str(error), re.DOTALL):
+                raise OSError(int(found[1]), os.strerror(int(found[1])), str(target)) from None
+            if isinstance(error, RuntimeError):
+                raise OSError(f"{target} could not be written: {error}") from error
             raise
-        try:
-            file.close()
-        except RuntimeError as error:
-            raise OSError(f"{target} could not be written: {error}") from None
+        written.write(header)
         os.fsync(written)
         _require_free(target, force)
         os.replace(partial, target)

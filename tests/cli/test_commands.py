@@ -5,7 +5,6 @@ import resource
 import signal
 import subprocess
 import sys
-import time
 
 import h5py
 import numpy as np
@@ -101,17 +100,49 @@ def test_the_old_target_outlives_a_refusal_and_a_full_disk(table, path, source):
     assert (path.read_text(), set(path.parent.iterdir())) == ("old", before)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_conversion_that_is_killed_leaves_no_target(tmp_path, path, how):
-    (tmp_path / "big.jsonl").write_text('{"a": 1}\n{"a": "b"}\n' * 500_000)
-    with subprocess.Popen([*COMMAND, "convert", tmp_path / "big.jsonl", path], cwd=ROOT) as process:
-        while len(list(tmp_path.iterdir())) < 2:
-            time.sleep(0.01)
-        time.sleep(0.3)
-        process.send_signal(how)
-    assert process.returncode
+    (tmp_path / "a.csv").write_text("a\n1\n")
+    code = f"""if True:
+        import signal, easyloader.cli, easyloader.convert.writer as writer
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        writer.write_rows = lambda *_: signal.raise_signal({int(how)})
+        easyloader.cli.main()
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", code, "convert", tmp_path / "a.csv", path], cwd=ROOT
+    )
+    assert done.returncode in (128 + how, -how)
     assert not path.exists()
     assert len(list(tmp_path.iterdir())) == 1 + (how == signal.SIGKILL)
+
+
+@pytest.mark.parametrize("room", [100_000, 3_000_000, 9_000_000])
+def test_text_that_fills_the_disk_is_an_error(tmp_path, path, room):
+    write_h5(path, text=np.array(["words " * 20] * 100_000, h5py.string_dtype()))
+    done = run(
+        "convert",
+        path,
+        tmp_path / "out.h5",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert "File too large" in done.stderr
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_image_options_and_the_size_reach_the_terminal(tmp_path, path):
+    assert "--skip-bad" in run("convert", "-h").stdout
+    (tmp_path / "pets/cat").mkdir(parents=True)
+    Image.new("RGB", (9, 5)).save(tmp_path / "pets/cat/a.png")
+    (tmp_path / "pets/cat/b.png").touch()
+    options = ["--encoded", "--skip-bad", "--classes", "dog,cat", "--size", "4x4", "--fit", "pad"]
+    shown = run("convert", tmp_path / "pets", path, *options).stdout
+    assert "skipped 'cat/b.png'" in shown
+    assert f"({path.stat().st_size / 1000:.3g} kB)" in shown
+    with h5py.File(path) as file:
+        assert (file["labels"][0], file["images"].attrs["fit"]) == (1, "pad")
 
 
 @pytest.fixture

@@ -94,3 +94,17 @@ def test_real_files_keep_every_value(path, repacked):
 
     with h5py.File(path) as before, repacked(path) as after:
         before.visititems(compare)
+
+
+@pytest.mark.parametrize("shape", [(70, 80, 90), (400_000,)])
+def test_records_of_differing_shapes_are_compressed_in_tiles(path, tmp_path, shape):
+    volumes = [np.full((shape[0] + number, *shape[1:]), number, "f4") for number in range(3)]
+    with h5py.File(path, "w") as file:
+        for number, volume in enumerate(volumes):
+            file[f"case{number}/scan"], file[f"case{number}/tags"] = volume, np.arange(number)
+    result = convert_to_h5(path, tmp_path / "out.h5", compression="gzip")
+    assert result["size"] == (tmp_path / "out.h5").stat().st_size < path.stat().st_size / 20
+    assert "'tags' is not compressed" in result["notes"][0]
+    with h5py.File(result["path"]) as file:
+        assert_same([file[f"scan/{number}"][...] for number in range(3)], volumes)
+        assert np.less(file["scan/0"].chunks, shape).all()

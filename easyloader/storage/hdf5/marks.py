@@ -84,7 +84,7 @@ def categories(node: h5py.HLObject) -> list[Any] | None:
     is_released_form = (
         node.name == "/labels"
         and (node.dtype, node.ndim) == (np.int64, 1)
-        and (labels.dtype, labels.ndim) == (object, 1)
+        and (labels.dtype.kind, labels.ndim) == ("O", 1)
     )
     return labels.tolist() if is_released_form or _has_mark(node, CATEGORICAL) else None
 

@@ -86,15 +86,11 @@ def convert(
     as_json: AsJson = False,
 ) -> None:
     """Convert a table, a folder of images or an HDF5 file to HDF5 that loads fast."""
-    stacks = _pairs("--stack", "NAME=COL,COL", stack)
     with display.progress_bar() as progress:
         result = easyloader.convert_to_h5(
             src,
             dst,
-            stack={
-                name: [one.strip() for one in columns.split(",")]
-                for name, columns in stacks.items()
-            },
+            stack=_pairs("--stack", "NAME=COL,COL", stack),
             dtype=_pairs("--dtype", "COL=TYPE", dtype, at_last=True),
             records=records,
             size=size,

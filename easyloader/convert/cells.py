@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,12 @@ import pyarrow.compute as pc
 
 from easyloader.convert.fields import text_buffers
 
-MISSING = ["", "NA", "N/A", "NaN", "null", "#N/A"]
-_MISSING = pa.array(
-    sorted({form for word in MISSING for form in (word, word.lower(), word.upper())} | {"Null"})
-)
+MISSING_WORDS = {"Null"} | {
+    form
+    for word in ("", "NA", "N/A", "NaN", "null", "#N/A")
+    for form in (word, word.lower(), word.upper())
+}
+_MISSING = pa.array(sorted(MISSING_WORDS))
 _NO_TEXT = pa.scalar(None, pa.string())
 _TIME = pa.timestamp("ns")
 
@@ -45,15 +48,10 @@ class Inexact(ValueError):
     """A cell holds a number that no type of its column holds exactly."""
 
 
-@cache
-def _casting(kind: pa.DataType) -> pc.CastOptions:
-    return pc.CastOptions.safe(kind)
-
-
 def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
     try:
-        pc.call_function("cast", [cells[:16]], _casting(kind))  # A failure costs much per cell.
-        return pc.call_function("cast", [cells], _casting(kind))
+        cells[:16].cast(kind)  # A failure costs much per cell.
+        return cells.cast(kind)
     except pa.ArrowInvalid:
         return None
 
@@ -79,22 +77,29 @@ def to_numbers(cells: pa.Array, exact: bool = True) -> pa.Array | None:
     ):
         overflows = np.isinf(number) and "inf" not in text.lower()
         # Past 64 bits, a fraction of zeros marks a float that was printed to a fixed length.
-        whole = re.fullmatch(r"([-+]?\d+)" + r"(?:\.0*)?" * (abs(number) <= 2**64), text)
+        whole = re.fullmatch(
+            r"([-+]?\d+)(?:\.0*)?" if abs(number) <= 2**64 else r"([-+]?\d+)", text
+        )
         if overflows or (exact and whole and int(whole[1]) != number):
             raise Inexact(text)
     return numbers
 
 
-def plain_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | None:
+def require_float_holds(decimals: pa.Array) -> None:
+    """Raise if float64 would not give back the digits of one of these decimals, given as text."""
+    digits = pc.ascii_trim(pc.replace_substring(decimals, ".", ""), "-0")
+    is_long = pc.and_(pc.greater(pc.binary_length(digits), 15), pc.match_substring(decimals, "."))
+    for text in decimals.filter(is_long).to_pylist():
+        if Decimal(repr(float(text))) != Decimal(text):
+            raise Inexact(text)
+
+
+def plain_numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
     """The quick reading, for cells that leave no doubt; None for the rest."""
     if decimal == ",":
-        _, data = text_buffers(cells)
-        if (data == ord(".")).any():
+        if (text_buffers(cells)[1] == ord(".")).any():
             return None
-        pointed = pa.py_buffer(data.tobytes().replace(b",", b"."))
-        cells = pa.Array.from_buffers(
-            cells.type, len(cells), [*cells.buffers()[:2], pointed], offset=cells.offset
-        )
+        cells = pc.replace_substring(cells, ",", ".")
     try:
         numbers = to_numbers(cells)
         if numbers is None:
@@ -124,32 +129,42 @@ def _matching(pattern: str, cells: pa.Array) -> pa.Array:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True)
 
 
-_GROUP_MARKS = " '\u00a0\u202f\u2019"
+#: What may part thousands, beside whichever of the point and the comma is not the decimal mark.
+GROUP_MARKS = " '\u00a0\u202f\u2019"
+_SIGN = "[-+\u2212]?"
 
 
-def _notated(mark: str, group: str, exact: bool, cells: pa.Array) -> pa.Array:
-    _, data = text_buffers(cells)
-    present = data.tobytes()
-    for old, new in [
-        *((one, "") for one in group + _GROUP_MARKS),
-        (mark, "."),
-        ("\u2212", "-"),
-        ("+", ""),
-    ]:
+def _grouped(mark: str) -> str:
+    """The pattern of a whole number with marks between its thousands, which are all alike."""
+    groups = ("," if mark == "." else ".") + GROUP_MARKS
+    return rf"[1-9]\d{{0,2}}(?:{'|'.join(f'(?:[{one}][0-9]{{3}})+' for one in groups)})"
+
+
+def may_have_thousands(text: str) -> bool:
+    return any(re.fullmatch(_SIGN + _grouped(mark), text) for mark in ".,")
+
+
+def has_plain_decimal(mark: str) -> Callable[[pa.Array], pa.Array]:
+    """A test for numbers whose mark must be decimal, which that of 1,234 need not be."""
+    whole = rf"(?:0?|0\d+|\d{{4,}}|{_grouped(mark)})[{mark}]\d+"
+    fraction = rf"\d+[{mark}](?:\d{{0,2}}|\d{{4,}})"
+    return partial(_matching, rf"{_SIGN}(?:{whole}|{fraction}|\d*[{mark}]\d*e[-+]?\d+)")
+
+
+def _notated(mark: str, exact: bool, cells: pa.Array) -> pa.Array:
+    present = text_buffers(cells)[1].tobytes()
+    changes = dict.fromkeys(",." + GROUP_MARKS + "+", "")
+    del changes[mark]
+    for old, new in (changes | {mark: ".", "\u2212": "-"}).items():
         if old != new and old.encode() in present:
             cells = pc.replace_substring(cells, old, new)
     return to_numbers(cells, exact=exact)
 
 
-def number_reading(mark: str, exact: bool = True) -> Reading:
-    group = "," if mark == "." else "."
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_GROUP_MARKS}]\d{{3}})+)"
-    pattern = (
-        rf"[-+\x{{2212}}]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)"
-    )
-    return Reading(
-        "number", mark, partial(_matching, pattern), partial(_notated, mark, group, exact)
-    )
+def number_reading(mark: str, has_thousands: bool, exact: bool) -> Reading:
+    whole = rf"(?:\d+|{_grouped(mark)})" if has_thousands else r"\d+"
+    pattern = rf"{_SIGN}(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)"
+    return Reading("number", mark, partial(_matching, pattern), partial(_notated, mark, exact))
 
 
 TRUTH = Reading(
@@ -204,9 +219,24 @@ def _times(form: str, cells: pa.Array) -> pa.Array:
     texts = coded.dictionary.to_pylist()
     if form == "ISO8601":
         texts = [_with_zone(text) for text in texts]
-    parsed = pd.to_datetime(texts, format=form, utc=True, errors="coerce").tz_convert(None)
-    held = parsed.where((parsed >= pd.Timestamp.min) & (parsed <= pd.Timestamp.max))
-    return pa.array(held.as_unit("ns"), _TIME).take(coded.indices)
+    times = np.full(len(texts), np.datetime64("NaT", "ns"))
+    for variant in _with_any_clock(form):
+        if not len(left := np.flatnonzero(np.isnat(times))):
+            break
+        parsed = pd.to_datetime(
+            [texts[at] for at in left], format=variant, utc=True, errors="coerce"
+        ).tz_convert(None)
+        held = parsed.where((parsed >= pd.Timestamp.min) & (parsed <= pd.Timestamp.max))
+        times[left] = pd.DatetimeIndex(held).as_unit("ns")
+    return pa.array(times, _TIME, from_pandas=True).take(coded.indices)
+
+
+def _with_any_clock(form: str) -> list[str]:
+    """The format, then its date with each clock: spreadsheets leave out midnight and seconds."""
+    date = re.split(" %[HI]", form)[0]
+    if form == "ISO8601" or re.search("%[HIMSXcz]", date):
+        return [form]
+    return list(dict.fromkeys([form, *(date + clock for clock in _CLOCKS)]))
 
 
 def _with_zone(text: str) -> str:
@@ -227,11 +257,9 @@ def time_readings(examples: list[str]) -> list[Reading]:
     examples = [text for text in examples if len(text) < 50 and re.search(r"\d", text)]
     if any(re.fullmatch(_ISO, text) for text in examples):
         return [time_reading("ISO8601")]
-    forms = [
-        date + clock
+    clocks = "|".join(map(_pattern_of, _CLOCKS))
+    return [
+        time_reading(date)
         for date in _DATES
-        if any(re.match(_pattern_of(date), text, re.IGNORECASE) for text in examples)
-        for clock in _CLOCKS
-        if any(re.fullmatch(_pattern_of(date + clock), text, re.IGNORECASE) for text in examples)
+        if any(re.fullmatch(f"(?i){_pattern_of(date)}(?:{clocks})", text) for text in examples)
     ]
-    return list(map(time_reading, forms))

@@ -17,7 +17,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from easyloader.convert.csv_layout import Layout, find_layout
-from easyloader.convert.csv_rows import Quoting, Row, quoting_of, rows_of
+from easyloader.convert.csv_rows import (
+    Quoting,
+    Row,
+    first_joining_quote,
+    quoting_of,
+    rows_of,
+    with_blank_lines,
+)
 from easyloader.convert.fields import Field, text_buffers
 from easyloader.convert.streams import Text
 from easyloader.convert.tables import Batch, TableFile
@@ -65,6 +72,16 @@ def _lengthened(blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
 
 
+def _blank_rows(batch: pa.RecordBatch) -> pa.Array:
+    """Marks the rows that a spreadsheet saves as delimiters alone."""
+    is_blank = pa.repeat(True, len(batch))
+    for column in batch.columns:
+        is_blank = pc.and_(is_blank, pc.equal(pc.ascii_trim_whitespace(column), ""))
+        if not is_blank.true_count:
+            break
+    return is_blank
+
+
 class CsvFile(TableFile):
     def __init__(
         self,
@@ -80,7 +97,6 @@ class CsvFile(TableFile):
             len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n'
         ):
             raise ValueError(f"--delimiter must be one ASCII character, not {delimiter!r}")
-        self._notes: list[str] = []
         self._text = Text(path, encoding)
         mark, lines = self._top(_SAMPLE_LINES + (skip_rows or 0))
         default = "\t" if {".tsv", ".tab"} & {suffix.lower() for suffix in path.suffixes} else ","
@@ -90,31 +106,62 @@ class CsvFile(TableFile):
         if quotes is None:
             with _long_cells():
                 self._quoting = quoting_of(self._lines, self._layout.delimiter)
-        if self._quoting.fault is not None:
-            if self._layout.delimiter != "\t":
-                raise ValueError(f"in {path}, {self._quoting.fault}")
-            self._layout = find(quoted=False)  # Many TSV files never quote: a quote is only text.
+        if quotes != 0 and self._are_quotes_text():
+            self._layout, self._quoting = find(quoted=False), Quoting(False, None)
         layout = self._layout
         #: Without quotes, Arrow need not read a block twice to find where its last row ends.
         self._has_quotes = layout.quoted and quotes != 0
         if len(layout.header) > self.most_columns:
             raise ValueError(f"{path} has more than the limit of {self.most_columns} columns")
         self._start = mark + len("".join(lines[: layout.lines_above]).encode())
-        self._names = _unique(layout.header, self._notes)
+        self._names = _unique(layout.header, self.notes)
         self._unnamed = {
             name for name, cell in zip(self._names, layout.header, strict=True) if not cell.strip()
         }
         if no_header:
             self._unnamed &= {self._names[-1]}
         elif self._names[0] in self._unnamed:
-            self._notes.append(f"the first column has no name, and is called {self._names[0]!r}")
-        self._blank_rows = 0
-        self.untyped, self.decimal = set(self._names), layout.decimal
-        self.unclear = {name for at, name in enumerate(self._names) if at in layout.unclear}
-        self._notes += [
+            self.notes.append(f"the first column has no name, and is called {self._names[0]!r}")
+        if skip_rows is None and [cell.strip() for cell in layout.header[:2]] == ["0", "1"]:
+            self.notes.append(
+                f"line {layout.lines_above} was taken for a header that counts the columns; "
+                "if it is data, pass --no-header"
+            )
+        self.untyped = set(self._names)
+        # Spreadsheets save with semicolons where the comma is the decimal mark.
+        self.marks, self.doubtful_marks = ".,", ".," if layout.delimiter == ";" else ","
+        self.notes += [
             f"line {row.first} was skipped, as a title: {row.cells[0]!r:.60}"
             for row in layout.titles
         ]
+
+    def _are_quotes_text(self) -> bool:
+        """Many TSV files never quote, so a quote there that would spoil the table is only text."""
+        delimiter, width, fault = (
+            self._layout.delimiter,
+            len(self._layout.header),
+            self._quoting.fault,
+        )
+        if fault is not None:
+            if delimiter != "\t":
+                raise ValueError(f"in {self.path}, {fault}")
+            self.notes.append(f"quotes were kept as text, since {fault}")
+            return True
+        if width == 1 and delimiter != "\t":
+            return False
+        if (line := first_joining_quote(self._lines(), delimiter, width)) is None:
+            return False
+        joining = f"line {line} opens a quote that would join it to the lines below"
+        if width == 1:
+            raise ValueError(
+                f"in {self.path}, {joining}; remove the quote, or pass --delimiter , if cells "
+                "do span lines"
+            )
+        if delimiter == "\t":
+            self.notes.append(f"quotes were kept as text, since {joining}")
+        else:
+            self.notes.append(f"line {line} opens a quote that joins lines which look like rows")
+        return delimiter == "\t"
 
     def _find_layout(self, *arguments: Any, quoted: bool) -> Layout:
         try:
@@ -137,7 +184,7 @@ class CsvFile(TableFile):
                     raise self._too_long()
             if b"\0" in top[:8]:
                 raise self._text.undecodable()
-            mark = len(codecs.BOM_UTF8) * top.startswith(codecs.BOM_UTF8)
+            mark = len(codecs.BOM_UTF8) if top.startswith(codecs.BOM_UTF8) else 0
             return mark, list(islice(io.StringIO(top[mark:].decode(), newline=""), count))
 
     def _too_long(self) -> ValueError:
@@ -155,7 +202,8 @@ class CsvFile(TableFile):
     def _rows(self) -> Iterator[Row]:
         layout, spaced = self._layout, self._quoting.spaced
         with _long_cells():
-            yield from rows_of(self._lines(), layout.delimiter, layout.quoted, spaced=spaced)
+            rows = rows_of(self._lines(), layout.delimiter, layout.quoted, spaced=spaced)
+            yield from rows if len(self._names) > 1 else with_blank_lines(rows, layout.lines_above)
 
     def _paired_quotes(self) -> int | None:
         """The number of quotes, if each starts a cell, ends one or is doubled: a quick test."""
@@ -180,10 +228,6 @@ class CsvFile(TableFile):
         found = next(islice(self._rows(), row, None), None)
         return f"row {row + 1}" if found is None else f"line {found.first}"
 
-    def notes(self) -> list[str]:
-        blank = f"rows in which every cell is blank were skipped: {self._blank_rows}"
-        return self._notes + [blank] * bool(self._blank_rows)
-
     def is_filler(self, field: Field) -> bool:
         return field.name in self._unnamed and not field.types and field.rows > 0
 
@@ -197,16 +241,38 @@ class CsvFile(TableFile):
             yield row.cells
 
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
-        is_empty, self._blank_rows = True, 0
-        by_python = self._quoting.spaced  # Arrow takes a quote after a space for text.
-        for batch, done in self._read_by_python() if by_python else self._read_by_arrow():
-            is_empty = False
-            yield self._cleaned(batch), done, self._text.size
+        is_empty, blank_rows = True, 0
+        for batch, done in self._read():
+            is_empty, is_blank = False, _blank_rows(batch)
+            blank_rows += is_blank.true_count
+            columns = batch.columns
+            if is_blank.true_count and len(columns) > 1:
+                columns = batch.filter(pc.invert(is_blank)).columns
+            if self._layout.spaced or self._quoting.spaced:
+                columns = [pc.ascii_trim_whitespace(column) for column in columns]
+            yield list(zip(self._names, columns, strict=True)), done, self._text.size
         if is_empty:
             yield [(name, pa.array([], pa.string())) for name in self._names], 1, 1
+        if blank_rows and len(self._names) > 1:
+            self.notes.append(f"rows in which every cell is blank were skipped: {blank_rows}")
+        elif blank_rows:
+            self.notes.append(f"blank lines in the one column are missing values: {blank_rows}")
 
-    def _read_by_python(self) -> Iterator[tuple[pa.RecordBatch, int]]:
-        rows, done = self._sound_rows(), 0
+    def _read(self) -> Iterator[tuple[pa.RecordBatch, int]]:
+        """By Arrow, but for what it cannot tell: a quote after a space, or "" from a blank line."""
+        rows = 0
+        if not self._quoting.spaced:
+            for batch, done in self._read_by_arrow():
+                if len(self._names) == 1 and _blank_rows(batch).true_count:
+                    break
+                rows += len(batch)
+                yield batch, done
+            else:
+                return
+        yield from self._read_by_python(rows)
+
+    def _read_by_python(self, first_row: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+        rows, done = islice(self._sound_rows(), first_row, None), 0
         while some := list(islice(rows, _PYTHON_CELLS // len(self._names) + 1)):
             columns = [pa.array(cells, pa.string()) for cells in zip(*some, strict=True)]
             done += sum(len(text_buffers(column)[1]) + 2 * len(some) for column in columns)
@@ -222,6 +288,7 @@ class CsvFile(TableFile):
                 delimiter=layout.delimiter,
                 quote_char='"' if self._has_quotes else False,
                 newlines_in_values=self._has_quotes,
+                ignore_empty_lines=len(self._names) > 1,
                 invalid_row_handler=lambda row: (
                     "error" if row.text.replace(layout.delimiter, "").strip() else "skip"
                 ),
@@ -241,21 +308,3 @@ class CsvFile(TableFile):
             if "Empty CSV file" not in str(error):
                 deque(self._sound_rows(), maxlen=0)
                 raise
-
-    def _cleaned(self, batch: pa.RecordBatch) -> Batch:
-        """Without the rows that a spreadsheet saves as delimiters alone."""
-        columns = batch.columns
-        if self._layout.spaced or self._quoting.spaced:
-            columns = [pc.ascii_trim_whitespace(column) for column in columns]
-        empty = np.ones(len(batch), bool)
-        for column in columns:
-            blank = pc.ascii_is_space(column).to_numpy(zero_copy_only=False)
-            empty &= (
-                blank | (pc.binary_length(column).to_numpy() == 0) if len(columns) > 1 else blank
-            )
-            if not empty.any():
-                return list(zip(self._names, columns, strict=True))
-        self._blank_rows += int(empty.sum())
-        return [
-            (name, column.filter(~empty)) for name, column in zip(self._names, columns, strict=True)
-        ]

@@ -10,8 +10,6 @@ from easyloader.convert.csv_rows import Row, quoting_of, rows_of
 _DELIMITERS = "\t;|,"
 _SAMPLED_ROWS, _TITLE_ROWS = 200, 30
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass(frozen=True)
@@ -23,9 +21,6 @@ class Layout:
     #: The lines before the first row of data, and those among them that were a title.
     lines_above: int
     titles: list[Row]
-    decimal: str | None
-    #: The columns whose points may part thousands.
-    unclear: list[int]
     #: Whether the file puts a space after each delimiter, which is then no part of the text.
     spaced: bool
 
@@ -67,7 +62,7 @@ def _delimiter(lines: list[str], default: str) -> str:
         and all(len(cells) > 1 and all(map(_is_number, cells)) for cells in spaced)
     ):
         raise ValueError(
-            'numbers are parted by spaces; pass --delimiter " ", or "," if they part thousands'
+            'numbers are parted by spaces; pass --delimiter " ", or "," to keep each line whole'
         )
     return max(splitting, key=merit, default=default)
 
@@ -86,15 +81,19 @@ def _looks_like_data(header: Row, below: list[Row]) -> bool:
     names = [header.cells[at].strip() for at in numeric]
     if not names or not all(map(_is_number, names)):
         return False
-    if len(names) < 2 or not all(name.isdecimal() for name in names):
+    if not all(name.isdecimal() for name in names):
         return True
-    # Columns may be named by years, or counted from 0 above values that are no counts.
-    numbers = list(map(int, names))
-    years = all(1800 < a < b < 2200 for a, b in pairwise(numbers))
-    fractional = not all(
+    # Columns may be named by years, or counted from 0, as pandas names them.
+    years = len(names) > 1 and all(1800 < a < b < 2200 for a, b in pairwise(map(int, names)))
+    cells = [cell.strip() for cell in header.cells]
+    counts = [cell for cell in cells if cell.isdecimal()]
+    # A row of data may well start with 0, or with 0 and 1 before its text.
+    is_long = len(counts) > 2 or (len(cells) > 1 and all(cell in ("", *counts) for cell in cells))
+    fractional = len(counts) > 1 and not all(
         below[0].cells[at].strip().isdecimal() for at in numeric if at < len(below[0].cells)
     )
-    return not (years or (numbers == list(range(len(numbers))) and fractional))
+    counted = counts == list(map(str, range(len(counts)))) and (is_long or fractional)
+    return not (years or counted)
 
 
 def _titles(rows: list[Row], width: int) -> list[Row]:
@@ -166,30 +165,6 @@ def _header_in(rows: list[Row], width: int, bare_commas: bool) -> tuple[list[Row
     )
 
 
-def _decimal(rows: list[Row]) -> str | None:
-    """A comma, if some column of numbers has one that cannot part thousands, and none a point."""
-    if not any("," in "".join(row.cells) for row in rows):
-        return None
-    columns = zip(*[row.cells for row in rows], strict=False)
-    numbers = [
-        cell for column in columns if all(map(_is_number, filter(None, column))) for cell in column
-    ]
-    return (
-        "," if any(map(_DECIMAL_COMMA.fullmatch, numbers)) and "." not in "".join(numbers) else None
-    )
-
-
-def _unclear(rows: list[Row]) -> list[int]:
-    """The columns with cells like 1.234, unless some number has a point that must be decimal."""
-    pointed = [
-        (at, _THOUSANDS.fullmatch(cell.strip()))
-        for row in rows
-        for at, cell in enumerate(row.cells)
-        if "." in cell and _is_number(cell)
-    ]
-    return sorted({at for at, _ in pointed}) if all(fits for _, fits in pointed) else []
-
-
 def find_layout(
     lines: list[str],
     default_delimiter: str,
@@ -213,10 +188,5 @@ def find_layout(
         header = rows[0]
     else:
         titles, header = _header_in(rows, _width(rows)[0], bare_commas)
-    data = rows if no_header else rows[len(titles) + 1 :]
     spaced = spaced_quotes or {cell[:1] for cell in header.cells[1:]} == {" "}
-    # Spreadsheets save with semicolons where the comma is the decimal mark.
-    unclear = _unclear(data) if delimiter == ";" else []
-    return Layout(
-        delimiter, quoted, header.cells, header.last, titles, _decimal(data), unclear, spaced
-    )
+    return Layout(delimiter, quoted, header.cells, header.last, titles, spaced)

@@ -67,3 +67,23 @@ def quoting_of(lines: Callable[[], Iterable[str]], delimiter: str) -> Quoting:
         if spaced.fault is None and not joins_rows:
             return Quoting(True, None)
     return Quoting(False, plain.fault)
+
+
+def first_joining_quote(lines: Iterable[str], delimiter: str, width: int) -> int | None:
+    """The first line that leaves a quote open, if every line would be a whole row by itself."""
+    found = None
+    for number, line in enumerate(lines, 1):
+        if line.strip() and line.count(delimiter) != width - 1:
+            return None
+        if found is None and line.count('"') % 2 and f'{delimiter}"' in delimiter + line:
+            found = number
+    return found
+
+
+def with_blank_lines(rows: Iterable[Row], lines_above: int) -> Iterator[Row]:
+    """The rows of a table of one column, in which a blank line before a value is a missing one."""
+    last = lines_above
+    for row in rows:
+        yield from (Row(line, line, [""]) for line in range(last + 1, row.first))
+        yield row
+        last = row.last

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,33 +15,15 @@ from easyloader.columns.base import Array
 #: A column's name, then the keys of the objects that lead to the field.
 Path = tuple[str, ...]
 
-StoredType: TypeAlias = pa.DataType | np.dtype[Any]
-
 _TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
+_BINARY_TYPES = pa.binary(), pa.large_binary(), pa.binary_view()
+_LIST_TYPES = (
+    pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType,
+)  # fmt: skip
 
 
 def name_of(path: Path) -> str:
     return "/".join(path)
-
-
-def _packed(array: pa.Array) -> tuple[pa.Buffer, StoredType]:
-    if array.type != pa.int64() or not len(array) or array.null_count:
-        return pa.record_batch([array], ["values"]).serialize(), array.type
-    # Most integers are small, and writing takes longer than narrowing.
-    values = array.to_numpy()
-    reach = max(int(values.max()), -int(values.min()) - 1)
-    stored = np.min_scalar_type(-reach - 1)
-    return pa.py_buffer(values.astype(stored)), stored
-
-
-class Packed:
-    """A piece as it is spooled, and what its field must know of it."""
-
-    def __init__(self, piece: "Piece") -> None:
-        values = piece.values
-        self.messages = list(map(_packed, [*map(pa.array, piece.levels), values]))
-        self.depth, self.type = len(piece.levels), values.type
-        self.count = len(values) - values.null_count
 
 
 @dataclass
@@ -63,12 +45,6 @@ class Piece:
         for lengths in reversed(self.levels):
             position = int(np.cumsum(lengths).searchsorted(position, "right"))
         return position
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    )
 
 
 def flatten(
@@ -97,7 +73,7 @@ def flatten(
             for item in array.to_pylist()
         ]
         yield path, Piece(list(levels), pa.array(texts, pa.string()))
-    elif name_of(path) in as_text and (pa.types.is_binary(kind) or pa.types.is_large_binary(kind)):
+    elif name_of(path) in as_text and kind in _BINARY_TYPES:
         yield path, Piece(list(levels), array.cast(pa.string()))
     elif pa.types.is_struct(kind):
         for field, child in zip(kind, array.flatten(), strict=True):
@@ -105,22 +81,13 @@ def flatten(
     elif pa.types.is_map(kind):
         pairs = pa.list_(pa.struct([kind.key_field, kind.item_field]))
         yield from flatten(array.cast(pairs), path, as_text, levels)
-    elif _is_list(kind):
+    elif isinstance(kind, _LIST_TYPES):
         lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
         yield from flatten(array.flatten(), path, as_text, (*levels, lengths))
-    elif (
-        pa.types.is_binary(kind)
-        or pa.types.is_large_binary(kind)
-        or pa.types.is_fixed_size_binary(kind)
-    ):
+    elif kind in _BINARY_TYPES or pa.types.is_fixed_size_binary(kind):
         offsets, data = text_buffers(array.cast(pa.binary()).fill_null(b""))
-        yield (
-            path,
-            Piece(
-                [*levels, np.diff(offsets).astype(np.int64)],
-                pa.array(data[offsets[0] : offsets[-1]]),
-            ),
-        )
+        lengths = np.diff(offsets).astype(np.int64)
+        yield path, Piece([*levels, lengths], pa.array(data[offsets[0] : offsets[-1]]))
     elif kind in _TEXT_TYPES:
         yield path, Piece(list(levels), array if kind == pa.string() else array.cast(pa.string()))
     else:
@@ -139,23 +106,21 @@ class Spool:
     """Arrays in a temporary file."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._size = file, 0
+        self._file = file
         #: The rows of each batch so far.
         self.batches: list[int] = []
 
-    def put(self, message: pa.Buffer, stored: StoredType) -> tuple[int, int, StoredType]:
-        """Where the message went, as ``get`` takes it."""
+    def put(self, array: pa.Array) -> tuple[int, int, pa.DataType]:
+        """Where the array went, as ``get`` takes it."""
+        message = pa.record_batch([array], ["values"]).serialize()
+        start = self._file.seek(0, os.SEEK_END)
         self._file.write(message)
-        self._size += message.size
-        return self._size - message.size, message.size, stored
+        return start, message.size, array.type
 
-    def get(self, start: int, size: int, stored: StoredType) -> pa.Array:
-        self._file.flush()
-        message = pa.py_buffer(os.pread(self._file.fileno(), size, start))
-        if isinstance(stored, np.dtype):
-            values = np.frombuffer(message, stored).astype(np.int64)
-            return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values)])
-        return pa.ipc.read_record_batch(message, pa.schema([("values", stored)])).column(0)
+    def get(self, start: int, size: int, kind: pa.DataType) -> pa.Array:
+        self._file.seek(start)
+        message = pa.py_buffer(self._file.read(size))
+        return pa.ipc.read_record_batch(message, pa.schema([("values", kind)])).column(0)
 
 
 class Field:
@@ -181,16 +146,17 @@ class Field:
         for batch, (_, piece) in enumerate(self.pieces()):
             untyped = pa.types.is_null(piece.values.type)
             converted = piece if untyped else Piece(piece.levels, convert(piece.values))
-            field.add(batch, Packed(converted))
+            field.add(batch, converted)
         return field
 
-    def add(self, batch: int, piece: Packed) -> None:
-        self._places[batch] = [self._spool.put(*message) for message in piece.messages]
-        self.depth = max(self.depth, piece.depth)
-        self.count += piece.count
-        if not pa.types.is_null(piece.type):
-            self.types.add(piece.type)
-            self.value_depths.add(piece.depth)
+    def add(self, batch: int, piece: Piece) -> None:
+        values = piece.values
+        self._places[batch] = list(map(self._spool.put, [*map(pa.array, piece.levels), values]))
+        self.depth = max(self.depth, len(piece.levels))
+        self.count += len(values) - values.null_count
+        if not pa.types.is_null(values.type):
+            self.types.add(values.type)
+            self.value_depths.add(len(piece.levels))
 
     def pieces(self) -> Iterator[tuple[int, Piece]]:
         """Each batch's first row and its piece."""

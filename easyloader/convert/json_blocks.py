@@ -3,8 +3,9 @@
 import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -48,12 +49,21 @@ def _depths(block: bytes) -> tuple[Ints, Ints]:
     return places, np.cumsum(marks[places], dtype=np.int32)
 
 
+class TooLong(ValueError):
+    """A record is longer than the limit."""
+
+
+class NoList(ValueError):
+    """An object lacks the list that was sought."""
+
+
 class Block(NamedTuple):
     """Whole records."""
 
     text: bytes
     #: In a list, where each comma between them should be.
     commas: Ints | None
+    records: int
 
     def as_lines(self) -> bytes | None:
         """The records without the commas between them; None if one is not in its place."""
@@ -67,9 +77,12 @@ class Block(NamedTuple):
 
 
 class Blocks:
-    """The records of a list, or those that simply follow one another, as in JSON Lines."""
+    """The records of a list, or those that simply follow one another, as in JSON Lines.
 
-    def __init__(self, stream: Any, key: str | None, lines: bool) -> None:
+    ``key`` is the dotted key of a list within an object, or True for its first list.
+    """
+
+    def __init__(self, stream: Any, key: str | Literal[True] | None, lines: bool) -> None:
         self._stream, self._size = stream, _FIRST_BLOCK
         self._buffer: bytes = stream.read(self._size).removeprefix(codecs.BOM_UTF8)
         if b"\0" in self._buffer[:100]:
@@ -77,9 +90,11 @@ class Blocks:
         while not (stripped := self._buffer.lstrip()) and self._refill():
             pass
         self._buffer, self._outer = stripped, None
+        #: The keys of the lists that have been met outside the records.
+        self.lists: dict[str, None] = {}
         self.in_list = key is not None or (stripped.startswith(b"[") and not lines)
         if key is not None:
-            self._outer = _Outer()
+            self._outer = _Outer(self.lists)
             self._seek(self._outer, key)
         elif self.in_list:
             self._buffer = stripped[1:]
@@ -90,19 +105,18 @@ class Blocks:
         self._buffer += more
         return bool(more)
 
-    def _seek(self, outer: "_Outer", key: str) -> None:
+    def _seek(self, outer: "_Outer", key: str | Literal[True]) -> None:
         while self._buffer or self._refill():
             start = 0
             while start < len(self._buffer):
                 stop = self._buffer.find(b"[", start) + 1 or len(self._buffer)
-                if outer.opens(self._buffer[start:stop]) == key:
+                opened = outer.opens(self._buffer[start:stop])
+                if opened is not None and key in (opened, True):
                     self._buffer = self._buffer[stop:]
                     return
                 start = stop
             self._buffer = b""
-        raise ValueError(
-            f"there is no list under {key!r}; the lists are under {listing(outer.lists)}"
-        )
+        raise NoList(f"there is no list under {key!r}; the lists are under {listing(outer.lists)}")
 
     def __iter__(self) -> Iterator[Block]:
         follows = False
@@ -126,7 +140,7 @@ class Blocks:
                 np.diff(ends, prepend=0, append=[] if len(closed) else len(buffer)).max(initial=0)
                 > LONGEST_RECORD
             ):
-                raise ValueError(
+                raise TooLong(
                     f"a record is longer than the limit of {LONGEST_RECORD >> 20} MiB; if the "
                     "records are a list under a key, pass --records KEY"
                 )
@@ -147,7 +161,7 @@ class Blocks:
                 follows = True
 
     def _block(self, text: bytes, ends: Ints) -> Block:
-        return Block(text, ends[:-1] if self.in_list else None)
+        return Block(text, ends[:-1] if self.in_list else None, len(ends))
 
     def _finish(self, rest: bytes) -> None:
         """Check what follows the list."""
@@ -164,16 +178,27 @@ class Blocks:
         raise ValueError(f"{rest.strip()[:20]!r} follows the list of records")
 
 
+def is_one_value(stream: Any) -> bool:
+    """Whether a file is one list or object, and not a series of them."""
+    records = 0
+    with suppress(TooLong):
+        for block in Blocks(stream, None, lines=True):
+            records += block.records
+            if records > 1:
+                return False
+    return records < 2
+
+
 class _Outer:
     """ijson's reading of all of a file but its records."""
 
-    def __init__(self) -> None:
-        self._ijson = require("ijson", "ijson", "--records")
+    def __init__(self, lists: dict[str, None]) -> None:
+        self._ijson = require("ijson", "ijson", "reading a list within a JSON object")
         self._events = self._ijson.sendable_list()
         self._parser = self._ijson.basic_parse_coro(self._events)
         #: The key that each open object is at, or None for an open list.
         self._keys: list[str | None] = []
-        self.lists: dict[str, None] = {}
+        self.lists = lists
 
     def opens(self, text: bytes) -> str | None:
         """Read on, and give the dotted key of the list that the text ends by opening, if any."""

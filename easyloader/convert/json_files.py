@@ -1,5 +1,7 @@
 """JSON lists and JSON Lines, parsed by Arrow a block at a time."""
 
+import codecs
+import io
 import json
 import math
 import re
@@ -7,6 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -15,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from easyloader.convert.fields import Path, flatten, name_of
-from easyloader.convert.json_blocks import Block, Blocks, nan_as_null
+from easyloader.convert.json_blocks import Block, Blocks, NoList, is_one_value, nan_as_null
 from easyloader.convert.streams import Text
 from easyloader.convert.tables import Batch, TableFile
 from easyloader.errors import listing
@@ -24,6 +27,12 @@ from easyloader.threads import usable_cores
 
 MOST_KEYS = 4096
 _SPACE = re.compile(r"\s*")
+_HEAD_BYTES, _BLOCK_VALUES = 1 << 12, 1 << 17
+#: How pandas starts by default: a column's name, then a row's number.
+_COLUMNS = re.compile(rb'\{\s*"(?:[^"\\]|\\.)*"\s*:\s*\{\s*"-?\d+"\s*:')
+#: Before version 27, Arrow drops the nulls that start a list, which shifts all later values.
+_DROPS_NULLS = int(pa.__version__.split(".")[0]) < 27
+_LEADING_NULL = re.compile(rb"\[\s*(null|NaN)")
 
 
 class _Malformed(ValueError):
@@ -103,6 +112,29 @@ def _python_records(block: bytes, in_list: bool) -> list[Any]:
     return records
 
 
+def _transposed(text: str) -> Iterator[Block]:
+    """The records of an object that maps each column to an object of its rows."""
+    columns = json.loads(text, object_pairs_hook=_unrepeated, parse_float=_finite)
+    index = list(next(iter(columns.values())))
+    for name, column in columns.items():
+        if not isinstance(column, dict) or list(column) != index:
+            raise ValueError(
+                f"{name!r} lacks the rows of the first column; if the records are a list under a "
+                "key, pass --records KEY"
+            )
+    values = {name: list(column.values()) for name, column in columns.items()}
+    if index != list(map(str, range(len(index)))):
+        name = "index"
+        while name in values:
+            name += "_"
+        is_numeric = all(re.fullmatch(r"0|-?[1-9][0-9]*", label) for label in index)
+        values[name] = list(map(int, index)) if is_numeric else index
+    rows = zip(*values.values(), strict=True)
+    while some := list(islice(rows, _BLOCK_VALUES // len(values) + 1)):
+        listed = json.dumps([dict(zip(values, row, strict=True)) for row in some])
+        yield from Blocks(io.BytesIO(listed.encode()), None, lines=False)
+
+
 def _visit(value: Any, path: Path, depth: int, found: dict[tuple[Path, int], set[str]]) -> None:
     """Note the kinds of value at each field and depth of lists."""
     if isinstance(value, dict):
@@ -132,35 +164,70 @@ class JsonFile(TableFile):
         self._schema: pa.Schema | None = None
 
     def batches(self) -> Iterator[tuple[Batch, int, int]]:
-        rows, batch = 0, Batch()
-        with self._text.open() as (stream, file), closing(Prefetcher(usable_cores())) as prefetcher:
-            try:
-                blocks = Blocks(stream, self._key, self._lines)
+        rows = 0
+        try:
+            with (
+                closing(Prefetcher(usable_cores())) as prefetcher,
+                self._text.open() as (stream, file),
+            ):
+                blocks = self._blocks(stream)
                 filled = (block for block in blocks if block.text and not block.text.isspace())
                 for _, batch in prefetcher.map(self._parse, filled, usable_cores()):
                     rows += len(batch[0][1])
                     yield batch, file.tell(), self._text.size
-            except _Malformed as error:
-                raise ValueError(
-                    f"record {rows + error.records + 1} of {self.path} {error}"
-                ) from None
-            except UnicodeError:
+        except _Malformed as error:
+            raise ValueError(f"record {rows + error.records + 1} of {self.path} {error}") from None
+        except ValueError as error:
+            if str(self.path) in str(error):
                 raise
-            except ValueError as error:
-                raise ValueError(f"in {self.path}, {error}") from None
-        nested = [name for name, array in batch if pa.types.is_nested(array.type)]
-        if rows == 1 and nested and not blocks.in_list and not self._lines:
+            raise ValueError(f"in {self.path}, {error}") from None
+
+    def _blocks(self, stream: Any) -> Iterator[Block]:
+        """The records, wherever the shape of the file plainly puts them."""
+        with self._text.open() as (top, _):
+            head = top.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
+        is_one = False
+        if self._key is None and head.startswith(b"[" if self._lines else b"{"):
+            with self._text.open() as (whole, _):
+                is_one = is_one_value(whole)
+        if not is_one:
+            yield from Blocks(stream, self._key, self._lines)
+        elif self._lines:
+            self.notes.append("the file is one list, not JSON Lines, and its items are the rows")
+            yield from Blocks(stream, None, lines=False)
+        elif _COLUMNS.match(head):
+            self.notes.append("the object was read as pandas writes it, with a column for each key")
+            yield from _transposed(stream.read().decode("utf-8-sig"))
+        else:
+            yield from self._blocks_of_object(stream)
+
+    def _blocks_of_object(self, stream: Any) -> Iterator[Block]:
+        advice = 'have pandas save it with orient="records"'
+        try:
+            blocks = Blocks(stream, True, lines=False)
+        except NoList:
+            with self._text.open() as (again, _):
+                (block,) = (one for one in Blocks(again, None, lines=True) if one.records)
+            if any(pa.types.is_nested(array.type) for _, array in self._parse(block)):
+                raise ValueError(
+                    f"there is one object, whose keys may be rows or columns; {advice}"
+                ) from None
+            yield block
+            return
+        yield from blocks
+        if len(blocks.lists) > 1:
             raise ValueError(
-                f"{self.path} is one object, not a list of records; pass --records with the key "
-                f"of a list, which may lie in {listing(nested)}, or have pandas save it with "
-                'orient="records"'
+                f"there are several lists; pass --records with one of {listing(blocks.lists)}, "
+                f"or {advice}"
             )
+        self.notes.append(f"the rows are the list {listing(blocks.lists)}; all else is skipped")
 
     def _parse(self, block: Block) -> Batch:
         if not block.text.isascii():
             block.text.decode()  # Arrow does not check.
         with suppress(pa.ArrowInvalid):
-            if (lines := block.as_lines()) is not None:
+            is_safe = not (_DROPS_NULLS and _LEADING_NULL.search(block.text))
+            if is_safe and (lines := block.as_lines()) is not None:
                 records = _arrow(nan_as_null(lines), self._schema)
                 if any(map(pa.types.is_timestamp, _leaf_types(records.type))):
                     self._schema = schema = pa.schema(_text_only(records.type))

@@ -1,21 +1,35 @@
-"""Deciding what a field of text holds, from all of its cells."""
+"""Deciding what a field of text holds, from all of its cells.
 
-from collections.abc import Callable, Iterator
+A field is read as numbers, truth values or times only if every filled cell fits. If nearly every
+cell does, or two readings fit and disagree, that is an error. Otherwise it stays text, with a note
+if it looked like something else.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from easyloader.convert.cells import Inexact, Reading, filled, has_leading_zeros
-from easyloader.convert.fields import Field, Piece, text_buffers
+from easyloader.convert import cells
+from easyloader.convert.cells import Reading, filled
+from easyloader.convert.fields import Field, Path, text_buffers
+from easyloader.errors import listing
 
 #: A column of which this share reads as numbers has a mistake in it, and is not text.
 _NEARLY_ALL = 0.95
+#: A column of text in which this share reads as numbers is worth a note.
+_MANY = 0.2
 _FIRST_LOOK = 2048
+_DECIMAL_OPTION = "--decimal . or --decimal ,"
 
 #: Says where a row is in the source, such as "line 7".
 Locator = Callable[[int], str]
+#: A cell's row and text.
+Cell = tuple[int, str]
 
 
 @dataclass
@@ -23,115 +37,187 @@ class _Tally:
     reading: Reading
     fitting: int = 0
     strays: int = 0
-    #: The row and text of the first cell that does not fit.
-    first_stray: tuple[int, str] | None = None
+    first_stray: Cell = (0, "")
 
 
-def cells_of(field: Field) -> Iterator[tuple[int, Piece, pa.Array]]:
+def _slices(field: Field, step: int) -> Iterator[tuple[pa.Array, Callable[[int], int]]]:
+    """Filled cells, ``step`` at a time, each lot with a function from a position to its row."""
     for first, piece in field.pieces():
         if piece.values.null_count < len(piece.values):
-            yield first, piece, piece.values
+            for start in range(0, len(piece.values), step):
+                yield (
+                    filled(piece.values[start : start + step]),
+                    lambda at, first=first, piece=piece, start=start: (  # type: ignore[misc]
+                        first + piece.row_of(start + at)
+                    ),
+                )
 
 
-def examples(field: Field) -> list[str]:
-    """A few of the first filled cells."""
-    found = (
-        text for _, _, cells in cells_of(field) for start in range(0, len(cells), _FIRST_LOOK)
-        for text in filled(cells[start : start + _FIRST_LOOK]).drop_null()[:20].to_pylist()
-    )  # fmt: skip
-    return list(islice(found, 20))
+def _find(field: Field, test: Callable[[pa.Array], pa.Array]) -> Cell | None:
+    """The first filled cell that passes a test."""
+    for texts, row_of in _slices(field, 32 * _FIRST_LOOK):
+        if (position := pc.index(test(texts), True).as_py()) >= 0:
+            return row_of(position), texts[position].as_py()
+    return None
 
 
-def has_commas(field: Field) -> bool:
-    return any((text_buffers(cells)[1] == ord(",")).any() for _, _, cells in cells_of(field))
+def _contains(field: Field, characters: str) -> bool:
+    """A quick test on the bytes, which spares most columns a search by pattern."""
+    texts = (piece.values for _, piece in field.pieces() if pa.types.is_string(piece.values.type))
+    stored = (text_buffers(one)[1].tobytes() for one in texts)
+    return any(character.encode() in data for data in stored for character in characters)
 
 
-def _tally(field: Field, reading: Reading, most_strays: float) -> _Tally | None:
-    """None as soon as too many cells do not fit, which for real text is almost at once."""
+def _tally(field: Field, reading: Reading, most_strays: float) -> _Tally:
+    """Stops once too many cells do not fit, which for real text is almost at once."""
     tally = _Tally(reading)
-    step = max(int(2 * most_strays), _FIRST_LOOK)
-    for first, piece, whole in cells_of(field):
-        for start in range(0, len(whole), step):
-            cells = filled(whole[start : start + step])
-            stray = pc.and_not(cells.is_valid(), reading.fits(cells).fill_null(False))
-            strays = stray.true_count
-            if strays and tally.first_stray is None:
-                position = pc.index(stray, True).as_py()
-                tally.first_stray = first + piece.row_of(start + position), cells[position].as_py()
-            tally.strays += strays
-            tally.fitting += len(cells) - cells.null_count - strays
-            if tally.strays > most_strays:
-                return None
+    for texts, row_of in _slices(field, max(int(2 * most_strays), _FIRST_LOOK)):
+        stray = pc.and_not(texts.is_valid(), reading.fits(texts).fill_null(False))
+        if stray.true_count and not tally.strays:
+            position = pc.index(stray, True).as_py()
+            tally.first_stray = row_of(position), texts[position].as_py()
+        tally.strays += stray.true_count
+        tally.fitting += len(texts) - texts.null_count - stray.true_count
+        if tally.strays > most_strays:
+            break
     return tally
 
 
-def _first_difference(field: Field, one: Reading, other: Reading) -> tuple[int, str] | None:
-    for first, piece, whole in cells_of(field):
-        cells = filled(whole)
-        mine, theirs = (
-            reading.parse(cells).to_numpy(zero_copy_only=False) for reading in (one, other)
-        )
-        differs = (mine != theirs) & cells.is_valid().to_numpy(zero_copy_only=False)
-        if differs.any():
-            return first + piece.row_of(int(differs.argmax())), cells[int(differs.argmax())].as_py()
-    return None
+@dataclass
+class Interpreter:
+    """Chooses the readings of one table's fields."""
 
+    locate: Locator
+    notes: list[str]
+    #: The fields that may hold numbers and truth values as well as times.
+    untyped: set[str]
+    #: The value of ``--decimal``.
+    decimal: str | None
+    #: The decimal marks that the format allows, and those in doubt in a cell such as ``1,234``.
+    marks: str
+    doubtful: str
+    #: For each decimal mark, the columns that plainly have it.
+    shown: dict[str, list[str]]
 
-class Ambiguous(ValueError):
-    """Two readings fit every cell, and give different values."""
+    def readings(self, fields: list[Field], wanted: Mapping[str, Any]) -> dict[Path, Reading]:
+        """The reading of each field that is not to stay text."""
+        found = {one.path: self._reading(one, wanted.get(one.name)) for one in fields}
+        points, commas = self.shown["."], self.shown[","]
+        if self.decimal is None and commas:
+            if points:
+                raise ValueError(
+                    f"column {commas[0]!r} seems to have decimal commas, but {points[0]!r} "
+                    f"points; pass {_DECIMAL_OPTION}"
+                )
+            self.notes.append(f"the comma was read as the decimal mark, as in {listing(commas)}")
+        for field in fields:
+            reading = found[field.path]
+            if reading is not None and reading.noun == "number":
+                self._check_marks(field, reading.form)
+        return {path: reading for path, reading in found.items() if reading is not None}
 
+    def _at(self, cell: Cell) -> str:
+        return f"{cell[1]!r:.80} at {self.locate(cell[0])}"
 
-def choose(
-    field: Field, readings: list[Reading], locate: Locator, *, required: bool = False
-) -> Reading | None:
-    """The reading that fits all filled cells, or None for text. Nearly all is an error."""
-    most_strays = field.count if required else max(1, (1 - _NEARLY_ALL) * field.count + 1e-6)
-    tallies = [tally for one in readings if (tally := _tally(field, one, most_strays))]
-    if not required:
-        tallies = [tally for tally in tallies if tally.fitting]
-        if any(tally.reading.noun == "number" for tally in tallies) and _is_code(field):
+    def _reading(self, field: Field, wanted: Any) -> Reading | None:
+        if wanted is str or not any(map(pa.types.is_string, field.types)):
             return None
-    fitting = [tally.reading for tally in tallies if not tally.strays]
-    for other in fitting[1:]:
-        try:
-            difference = _first_difference(field, fitting[0], other)
-        except Inexact:  # It is reported, with advice, when the column is read.
-            break
-        if difference is not None:
-            raise Ambiguous(_ambiguity(field, fitting[0], other, difference, locate))
-    if fitting:
-        return fitting[0]
-    best = min(tallies, key=lambda tally: tally.strays, default=None)
-    if best is None or best.first_stray is None:
-        return None
-    if required or best.strays == 1 or best.fitting >= _NEARLY_ALL * (best.fitting + best.strays):
+        if isinstance(wanted, str):
+            return self._choose(field, [cells.time_reading(wanted)], required=True)
+        some = (texts.drop_null()[:20].to_pylist() for texts, _ in _slices(field, _FIRST_LOOK))
+        examples = list(islice((text for texts in some for text in texts), 20))
+        readings = cells.time_readings(examples)
+        if wanted is None and field.name not in self.untyped:
+            return self._choose(field, readings, required=False)
+        # Only a plain decimal part, or --decimal, tells that other marks part thousands.
+        plain = self.decimal or "".join(
+            mark
+            for mark in self.marks
+            if _contains(field, mark) and _find(field, cells.has_plain_decimal(mark))
+        )
+        exact = wanted is None or wanted.kind != "f"
+        readings += [cells.number_reading(mark, bool(plain), exact) for mark in plain or self.marks]
+        count = len(self.notes)
+        reading = self._choose(field, [*readings, cells.TRUTH], required=wanted is not None)
+        if reading is not None and reading.noun == "number" and plain:
+            self.shown[reading.form].append(field.name)
+        if reading is None and len(self.notes) == count:
+            self._note_marks(field.name, examples)
+        return reading
+
+    def _note_marks(self, name: str, examples: list[str]) -> None:
+        """Say which option would make numbers of a column that is left as text."""
+        for text in examples:
+            if self.decimal and re.fullmatch(r"[-+]?[\d.,]*[.,]\d+", text):
+                reason = f"{text!r:.80} does not fit --decimal {self.decimal}"
+            elif not self.decimal and cells.may_have_thousands(text):
+                reason = f"if the marks in {text!r:.80} part thousands, pass {_DECIMAL_OPTION}"
+            else:
+                continue
+            self.notes.append(f"column {name!r} is left as text; {reason}")
+            return
+
+    def _check_marks(self, field: Field, mark: str) -> None:
+        """Refuse a decimal mark that may part thousands, and report those that did."""
+        other = "," if mark == "." else "."
+        is_settled = self.decimal or self.shown[mark]
+        if not is_settled and (mark in self.doubtful or self.shown[other]):
+            cell = _find(field, lambda texts: pc.match_substring(texts, mark))
+            if cell is not None:
+                raise ValueError(
+                    f"column {field.name!r} has {self._at(cell)}, whose mark may be decimal or "
+                    f"part thousands; pass {_DECIMAL_OPTION}"
+                )
+        groups = other + cells.GROUP_MARKS
+        if _contains(field, groups):
+            cell = _find(field, lambda texts: pc.match_substring_regex(texts, f"[{groups}]"))
+            if cell is not None:
+                self.notes.append(
+                    f"marks between thousands were removed from column {field.name!r}, "
+                    f"as from {cell[1]!r}"
+                )
+
+    def _choose(self, field: Field, readings: list[Reading], required: bool) -> Reading | None:
+        name = field.name
+        most_strays = field.count if required else max(1, (1 - _NEARLY_ALL) * field.count + 1e-6)
+        tallies = [_tally(field, reading, most_strays) for reading in readings]
+        tallies = [tally for tally in tallies if tally.fitting or required]
+        if not tallies:
+            return None
+        best = max(tallies, key=lambda tally: tally.fitting / max(tally.fitting + tally.strays, 1))
+        share = best.fitting / max(best.fitting + best.strays, 1)
+        if not required and best.reading.noun == "number":
+            pieces = (texts for texts, _ in _slices(field, 32 * _FIRST_LOOK))
+            if any(map(cells.has_leading_zeros, pieces)):
+                if share >= _MANY:
+                    self.notes.append(f"column {name!r} is left as text, for its leading zeros")
+                return None
+        if not best.strays:
+            for other in tallies:
+                if other is not best and not other.strays and other.reading.noun == "time":
+                    self._require_agreement(field, best.reading, other.reading)
+            return best.reading
         row, text = best.first_stray
-        raise ValueError(
-            f"column {field.name!r} holds {best.reading.noun}s, but {locate(row)} has "
-            f"{text!r:.80}; mend it, or keep the column as text with --dtype {field.name}=str"
-            + (
-                "; if that line is the header, pass --skip-rows"
-                if row < 3 and "line" in locate(row)
-                else ""
+        advice = ""
+        if best.reading.noun == "number" and not self.decimal and cells.may_have_thousands(text):
+            advice = f"; if its marks part thousands, pass {_DECIMAL_OPTION}"
+        elif row < 3 and "line" in self.locate(row):
+            advice = "; if that line is the header, pass --skip-rows"
+        found = f"holds {best.reading.noun}s, but {self.locate(row)} has {text!r:.80}"
+        if required or best.strays == 1 or (best.strays <= most_strays and share >= _NEARLY_ALL):
+            raise ValueError(
+                f"column {name!r} {found}; mend it, or keep the column as text with "
+                f"--dtype {name}=str{advice}"
             )
-        )
-    return None
+        if share >= _MANY:
+            self.notes.append(f"column {name!r} is left as text: it {found}{advice}")
+        return None
 
-
-def _is_code(field: Field) -> bool:
-    return any(has_leading_zeros(filled(cells)) for _, _, cells in cells_of(field))
-
-
-def _ambiguity(
-    field: Field, one: Reading, other: Reading, cell: tuple[int, str], locate: Locator
-) -> str:
-    found = f"column {field.name!r} has {cell[1]!r} at {locate(cell[0])}"
-    if one.noun == "number":
-        return (
-            f"{found}, whose mark may be decimal or part thousands; pass --decimal . or --decimal ,"
-        )
-    return (
-        f"{found}, where day and month, or day and year, cannot be told apart; "
-        f"pass --dtype '{field.name}={one.form}', "
-        f"--dtype '{field.name}={other.form}' or --dtype '{field.name}=str'"
-    )
+    def _require_agreement(self, field: Field, one: Reading, other: Reading) -> None:
+        cell = _find(field, lambda texts: pc.not_equal(one.parse(texts), other.parse(texts)))
+        if cell is not None:
+            raise ValueError(
+                f"column {field.name!r} has {self._at(cell)}, where day and month, or day and "
+                f"year, cannot be told apart; pass --dtype '{field.name}={one.form}', "
+                f"--dtype '{field.name}={other.form}' or --dtype '{field.name}=str'"
+            )

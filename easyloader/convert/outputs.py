@@ -1,5 +1,6 @@
 """From a spooled field to the form and the blocks of its dataset."""
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -7,13 +8,16 @@ from typing import Any
 import h5py
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from easyloader.columns.base import Array, Kind, Spec, objects
 from easyloader.columns.casts import checked_cast, nanoseconds
-from easyloader.convert.cells import Inexact, Reading, filled
+from easyloader.convert.cells import MISSING_WORDS, Inexact, Reading, filled
 from easyloader.convert.fields import Field, Piece, text_buffers
 from easyloader.convert.meaning import Locator
+from easyloader.errors import listing
 from easyloader.order.grid import offsets_of
+from easyloader.storage.hdf5 import marks
 
 #: Text of one width reads without h5py; it is worth this much padding, in bytes a cell.
 _PADDING = 48
@@ -33,6 +37,9 @@ def family(kind: pa.DataType) -> str:
 class Output:
     """Surveys a field when it is built, and reads it again to give its blocks."""
 
+    #: What stands for a missing value where the type has no NaN, if anything may.
+    gap: int | None = None
+
     def __init__(self, field: Field, reading: Reading | None, wanted: Any, locate: Locator) -> None:
         self.name, self._field, self._locate = f"column {field.name!r}", field, locate
         self._wanted, self.rows = wanted, field.rows
@@ -42,17 +49,29 @@ class Output:
             self._field = field = field.mapped(lambda cells: self._parsed(reading, cells))
         self.is_time = wanted is not str and any(map(_is_time, field.types))
         self._missing = field.count < field.rows
-        if field.depth or self._is_text or (self.is_time and self._missing):
+        if field.depth or self._is_text:
             self._missing = False
-            for first, piece in field.pieces():
-                self._survey(first, piece)
+            for _, piece in field.pieces():
+                self._survey(piece)
+        if self.is_time and self._missing and (wanted is None or wanted == np.int64):
+            self.gap = marks.MISSING_TIME
         dtype = self._choose_type()
+        values_bytes = self._text_bytes if self._is_text else field.count * dtype.itemsize
+        self.row_bytes = values_bytes // max(self.rows, 1)
         sizes: Any = tuple(
             min(found, default=0) if len(found) < 2 else None for found in self._sizes
         )
         self.spec = (
             Spec(Kind.RAGGED, dtype, (), sizes) if None in sizes else Spec.plain(dtype, sizes)
         )
+
+    def mark(self, node: Any, notes: list[str]) -> None:
+        """Record on the written node what its values mean."""
+        if self.is_time:
+            node.attrs["unit"] = "nanoseconds"
+        if self.gap == marks.MISSING_TIME:
+            marks.mark_missing_times(node)
+            notes.append(f"{self.name} has missing times; load it with a float dtype to get NaN")
 
     def _parsed(self, reading: Reading, cells: pa.Array) -> pa.Array:
         try:
@@ -64,14 +83,16 @@ class Output:
 
     def _unheld(self, problem: object) -> ValueError:
         name = self._field.name
-        rounding = f", or --dtype {name}=float64 to round it" * (str(self._wanted) != "float64")
-        return ValueError(f"{problem}; pass --dtype {name}=str to keep it{rounding}")
+        advice = f"pass --dtype {name}=str to keep it"
+        if str(self._wanted) != "float64":
+            advice += f", or --dtype {name}=float64 to round it"
+        return ValueError(f"{problem}; {advice}")
 
     @property
     def _is_text(self) -> bool:
         return self._wanted is str or any(map(pa.types.is_string, self._field.types))
 
-    def _survey(self, first: int, piece: Piece) -> None:
+    def _survey(self, piece: Piece) -> None:
         for found, lengths in zip(self._sizes, piece.levels, strict=True):
             found.update((int(lengths.min()), int(lengths.max())) if len(lengths) else ())
         values = piece.values
@@ -81,12 +102,6 @@ class Output:
             self._widest = max(self._widest, int(lengths.max(initial=0)))
             self._text_bytes += int(lengths.sum())
             self._cells += len(lengths)
-        elif values.null_count and self.is_time:
-            position = values.is_null().to_numpy(zero_copy_only=False).argmax()
-            raise ValueError(
-                f"{self.name} holds times, but {self._locate(first + piece.row_of(position))} has "
-                f"none, which int64 cannot hold; fill it, or pass --dtype {self._field.name}=str"
-            )
 
     def _choose_type(self) -> np.dtype[Any]:
         types = self._field.types
@@ -104,7 +119,8 @@ class Output:
         if dtypes == {np.dtype(np.int64), np.dtype(np.uint64)}:
             dtypes = {np.dtype(np.uint64)}
         dtype = np.result_type(*dtypes or [np.float64])
-        return np.dtype(np.float64) if self._missing and dtype.kind != "f" else dtype
+        needs_nan = self._missing and self.gap is None and dtype.kind != "f"
+        return np.dtype(np.float64) if needs_nan else dtype
 
     @staticmethod
     def _as_text(values: pa.Array) -> pa.Array:
@@ -125,7 +141,7 @@ class Output:
 
     def _numbers(self, values: pa.Array) -> Array:
         dtype = self.spec.dtype
-        if values.null_count and dtype.kind not in "fc":
+        if values.null_count and dtype.kind not in "fc" and self.gap is None:
             raise ValueError(f"{self.name} has missing values, which {dtype} cannot hold")
         present = values.drop_null() if values.null_count else values
         if pa.types.is_time(values.type):
@@ -139,7 +155,7 @@ class Output:
             raise error if self._wanted is not None else self._unheld(error) from None
         if not values.null_count:
             return array
-        with_gaps = np.full(len(values), np.nan, dtype)
+        with_gaps = np.full(len(values), np.nan if self.gap is None else self.gap, dtype)
         with_gaps[values.is_valid().to_numpy(zero_copy_only=False)] = array
         return with_gaps
 
@@ -171,3 +187,40 @@ class Output:
             bounds = offsets_of(lengths)[bounds]
         rows = (flat[start:stop] for start, stop in pairwise(bounds.tolist()))
         return rows if len(levels) == 1 else map(np.reshape, rows, np.column_stack(shapes).tolist())
+
+
+class Codes(Output):
+    """A column as the positions of its values among its sorted labels."""
+
+    gap = marks.MISSING_CODE
+
+    def __init__(self, field: Field, is_untyped: bool, locate: Locator) -> None:
+        if field.depth:
+            raise ValueError(f"--dtype {field.name}=category needs one value a row, not lists")
+        if any(map(_is_time, field.types)):
+            field = field.mapped(lambda values: values.cast(pa.string()))
+        found = {one for _, piece in field.pieces() for one in pc.unique(piece.values).to_pylist()}
+        # NaN is the one value that differs from itself.
+        label_of = {
+            one: one for one in found if one is not None and one == one and str(one).strip()
+        }
+        if is_untyped:
+            numbers = [one for one in label_of if one.strip() not in MISSING_WORDS]
+            if numbers and all(re.fullmatch(r" *(0|-?[1-9][0-9]{0,17}) *", one) for one in numbers):
+                label_of = {one: int(one) for one in numbers}
+        self._labels = sorted(set(label_of.values()))
+        if any("\0" in str(label) for label in self._labels):
+            raise ValueError(f"column {field.name!r} has a NUL character, which HDF5 cannot hold")
+        code_of = {label: code for code, label in enumerate(self._labels)}
+
+        def coded(values: pa.Array) -> pa.Array:
+            distinct = values.dictionary_encode()
+            codes = [code_of.get(label_of.get(one)) for one in distinct.dictionary.to_pylist()]
+            return pa.array(codes, pa.int64()).take(distinct.indices)
+
+        super().__init__(field.mapped(coded), None, np.dtype(np.int64), locate)
+
+    def mark(self, node: Any, notes: list[str]) -> None:
+        marks.mark_categories(node, self._labels)
+        if words := [label for label in self._labels if label in MISSING_WORDS]:
+            notes.append(f"{self.name} keeps {listing(words)} as a label; only blanks are missing")

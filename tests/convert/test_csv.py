@@ -1,9 +1,12 @@
 import gzip
 
+import h5py
+import numpy as np
 import pandas as pd
 import pytest
 
 from easyloader.convert import csv_files
+from easyloader.storage.hdf5 import marks
 from tests.support import real_files
 
 DAY = 86_400 * 10**9
@@ -82,8 +85,8 @@ def test_a_million_rows_are_typed_by_their_last(convert):
 
 def test_points_between_semicolons_are_settled_by_any_clear_number(convert):
     assert convert("x;y\n1.234;0.5")["x"] == [1.234]
-    assert convert("x;y\n1.234;0,5")["x"] == [1234]
-    assert convert("x;y\n1.234;1\n1.234.567;1")["x"] == [1234, 1234567]
+    assert convert("x;y\n1,234;0,5")["x"] == [1.234]
+    assert convert("x;y\n1.234;1\n1.234.567,5;1")["x"] == [1234, 1234567.5]
     assert convert("x;y\n" + "1.234;1\n" * 999 + "1.234;0.5")["x"] == [1.234] * 1000
     assert convert("x;y\n" + "1.234;1\n" * 999 + "0.5;1")["x"] == [1.234] * 999 + [0.5]
     assert convert("x;y\n1.234;1", decimal=".")["x"] == [1.234]
@@ -97,6 +100,7 @@ def test_options_settle_what_cannot_be_told(convert):
     assert convert('x,y\n"1,234",a', decimal=".")["x"] == [1234]
     assert convert("x;y\n1.234;1,5", decimal=",") == {"x": [1234], "y": [1.5]}
     assert convert('x,y\n1.234,"1,5"', decimal=".") == {"x": [1.234], "y": ["1,5"]}
+    assert "'1,5' does not fit --decimal ." in convert.result["notes"][0]
     assert convert("1,a|b\n2,c|d", no_header=True)["column_1"] == ["a|b", "c|d"]
     assert convert("x\n01/02/1970", dtype={"x": "%d/%m/%Y"})["x"] == [31 * DAY]
     assert convert(
@@ -162,7 +166,10 @@ def test_numbers_that_turn_out_to_be_text_keep_their_spelling(convert, small_blo
         ("a;x\nr;1.234\nr;987\n", "'1.234' at line 2.*--decimal"),
         ("a,x\nr,1e999\n", "1e999"),
         ("a,x\nr,01/02/2020\n", "line 2.*day and month.*%d/%m/%Y"),
-        ("a,x\nr,2020-01-01\nr,\n", "'x' holds times, but line 3"),
+        ("x;y\n1.234;0,5\n", "'1.234' at line 2.*--decimal"),
+        ('x,y\n"1,234",0.5\n', "'1,234' at line 2.*--decimal"),
+        ("x,y\n1,a\n2,b\n120 200,c\n", "line 4 has '120 200'.*--decimal"),
+        ("0,1,setosa\n3,4,setosa\n", "--no-header"),
         ("a,x\nr,2020-01-01\nr,2020-02-31\n", "line 3 has '2020-02-31'"),
         ('a,x\nr,"1,234"\n', "--decimal"),
         ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "--no-header"),
@@ -220,6 +227,9 @@ def test_stack_and_compression_give_a_file_that_the_printed_line_loads(convert):
     [
         ({"stack": {"x": ["nope"]}}, "'nope'.*'price'"),
         ({"stack": {"x": ["name"]}}, "needs numbers"),
+        ({"stack": {"x": "price:size"}}, "'size' comes first"),
+        ({"stack": {"x": "q*"}}, r"no column 'q\*'"),
+        ({"stack": {"x": "size"}, "dtype": {"size": "category"}}, "lose the labels"),
         ({"stack": {"size": ["price"]}}, "leaves out"),
         ({"dtype": {"nope": "str"}}, "'nope'"),
         ({"dtype": {"price": "int8"}}, "2.5"),
@@ -245,3 +255,112 @@ def test_real_tables_match_pandas(convert, path):
             series = pd.to_datetime(series).dt.as_unit("ns").astype("int64")
         gap = {".csv": "NA", ".json": ""}[path.suffix] if convert.types[name] == "str" else None
         assert columns[name] == [gap if pd.isna(value) else value for value in series]
+
+
+def column(cells):
+    return "id,x\n" + "".join(f'r,"{cell}"\n' for cell in cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "decimal"),
+    [
+        (["120 200 340 410", "100 200 300 400"], "."),
+        (["300,410,512", "200,100,100"], "."),
+        (["192.168.100.200", "192.168.100.201"], ","),
+        (["1'000", "2'000'000"], "."),
+    ],
+)
+def test_marks_between_digits_are_removed_only_when_asked(convert, cells, decimal):
+    assert convert(column(cells))["x"] == cells
+    assert "--decimal" in convert.result["notes"][0]
+    numbers = [int("".join(filter(str.isdigit, cell))) for cell in cells]
+    assert convert(column(cells), decimal=decimal)["x"] == numbers
+    assert "were removed" in convert.result["notes"][0]
+
+
+def test_a_decimal_part_shows_that_marks_part_thousands(convert):
+    assert convert(column(["1,234", "1,234.50", "7"]))["x"] == [1234, 1234.5, 7]
+    assert convert(column(["1 234", "1 234,5"]))["x"] == [1234, 1234.5]
+
+
+def test_a_column_that_changes_its_decimal_mark_stays_text(convert, small_blocks):
+    cells = ["1.5"] * 3000 + ["1"] * 3000 + ["1,5"] * 3000
+    assert convert(column(cells))["x"] == cells
+
+
+@pytest.mark.parametrize(("value", "stray"), [("1.5", "?"), ("7", "None"), ("2020-01-02", "soon")])
+@pytest.mark.parametrize("repeats", [3, 1000])
+def test_a_column_that_is_left_as_text_is_named_with_a_cell(convert, value, stray, repeats):
+    cells = ([value] * 9 + [stray]) * repeats
+    assert convert(column(cells))["x"] == cells
+    (note,) = convert.result["notes"]
+    assert "'x' is left as text" in note
+    assert f"line 11 has {stray!r}" in note
+
+
+@pytest.mark.parametrize("dtype", [{}, {"x": "%d/%m/%Y"}, {"x": "%d/%m/%Y %H:%M"}])
+def test_dates_may_leave_out_midnight_and_seconds(convert, dtype):
+    cells = ["14/01/1970", "14/01/1970 06:00", "02/01/1970 00:00:01"]
+    assert convert(column(cells), dtype=dtype)["x"] == [13 * DAY, 53 * DAY // 4, DAY + 10**9]
+
+
+def test_a_missing_date_is_marked_or_nan(convert):
+    text = column(["1970-01-02", "", "NA"])
+    assert convert(text)["x"] == [DAY, -(2**63), -(2**63)]
+    assert "missing times" in convert.result["notes"][0]
+    with h5py.File(convert.result["path"]) as file:
+        assert marks.has_missing_times(file["x"])
+    assert convert(text, dtype={"x": "float64"})["x"] == [DAY, None, None]
+    assert convert(text, stack={"m": "x"}, dtype={"m": "float64"})["m"] == [[DAY], [None], [None]]
+    with pytest.raises(ValueError, match="m=float64"):
+        convert(text, stack={"m": "x"})
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("before", [1, 5000])
+def test_blank_lines_in_one_column_are_missing_values(convert, small_blocks, ending, before):
+    text = "x\n" + "1\n" * before + '\n2\n \n\n3\n""\n\n\n'
+    assert convert(text.replace("\n", ending))["x"] == [1] * before + [None, 2, None, None, 3, None]
+    assert convert.result["notes"] == ["blank lines in the one column are missing values: 4"]
+    assert convert("x\n1\n2\n\n")["x"] == [1, 2]
+
+
+def test_stray_quotes_in_tsv_join_no_rows(convert):
+    texts = ['"Well, he said', "no", 'and left"', "end"]
+    assert convert("n\tt\n" + "".join(f"1\t{text}\n" for text in texts), "a.tsv")["t"] == texts
+    assert "line 2" in convert.result["notes"][0]
+    with pytest.raises(ValueError, match="line 2 opens a quote"):
+        convert("t\n" + "\n".join(texts), "a.tsv")
+    frame = pd.DataFrame({"n": [1, 2], "t": ["two\nlines", 'a "b"\tc']})
+    assert convert(frame.to_csv(sep="\t", index=False), "a.tsv") == frame.to_dict("list")
+
+
+@pytest.mark.parametrize(("width", "index"), [(1, True), (2, False), (3, False), (3, True)])
+def test_a_header_that_counts_its_columns(convert, width, index):
+    frame = pd.DataFrame(np.arange(4 * width).reshape(4, width) + 5)
+    columns = convert(frame.to_csv(index=index))
+    assert [columns[str(name)] for name in frame] == frame.T.to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels", "codes"),
+    [
+        (["b", "a", "", "b", "NA"], ["NA", "a", "b"], [2, 1, -1, 2, 0]),
+        (["10", "2", "NA", "-1"], [-1, 2, 10], [2, 1, -1, 0]),
+        (["1.10", "1.1", "007"], ["007", "1.1", "1.10"], [2, 1, 0]),
+        (["", ""], [], [-1, -1]),
+    ],
+)
+def test_categories_are_codes_with_sorted_labels(convert, small_blocks, cells, labels, codes):
+    assert convert(column(cells * 500), dtype={"x": "category"})["x"] == codes * 500
+    assert convert.types["x"] == "int64"
+    with h5py.File(convert.result["path"]) as file:
+        assert marks.categories(file["x"]) == labels
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [("p0:p10", [1, 2, 3]), ("p*", [1, 2, 3]), (["y", "p2:p10"], [0, 2, 3]), ("a:b, y", [4, 0])],
+)
+def test_stack_takes_ranges_and_globs(convert, given, expected):
+    assert convert("y,p0,p2,p10,a:b\n0,1,2,3,4\n", stack={"x": given})["x"] == [expected]

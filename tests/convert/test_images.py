@@ -51,7 +51,8 @@ def test_resizing_on_threads_keeps_the_order(convert, folder):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [("2/b.png", b"no image", r"b\.png cannot be read"), ("2/b.png", 50, r"b\.png cannot be read"),
-     ("2/b.png", (9, 9), r"b\.png is 9x9.*--size"), ("2/b.png", np.ones((64, 64), np.uint16), r"b\.png holds uint16")],
+     ("2/b.png", (9, 9), r"b\.png is 9x9.*--size"),
+     ("2/b.png", np.ones((64, 64), np.uint16), r"b\.png holds uint16")],
 )  # fmt: skip
 def test_the_image_at_fault_is_named(convert, folder, name, content, cause):
     Image.effect_noise((64, 64), 50).save(folder / "2" / "a.png")

@@ -5,6 +5,8 @@ import gzip
 import json
 from decimal import Decimal
 
+import h5py
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -12,7 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from easyloader import H5Dataset
-from easyloader.convert import json_blocks
+from easyloader.convert import json_blocks, json_files
+from easyloader.storage.hdf5 import marks
+from tests.support import run_python
 
 DAY = 86_400 * 10**9
 
@@ -113,7 +117,9 @@ def test_anything_can_be_kept_as_json(convert):
         (json.dumps([{"x": 1}] * 9 + [{"x": {"y": 1}}]), "x=str"),
         (json.dumps([{"x": [[1], [1, 2]]}]), "unequal lengths within record 1"),
         (json.dumps([{"x": "a\0"}]), "NUL"),
-        (json.dumps({"data": [{"x": 1}]}), "--records.*'data'"),
+        (json.dumps({"data": [{"x": 1}], "more": [2]}), "--records.*'data', 'more'"),
+        (json.dumps({"ann": {"x": 1}, "bo": {"x": 2}}), "rows or columns"),
+        (json.dumps({"a": {"0": 1}, "b": {"1": 2}}), "'b' lacks the rows"),
         (json.dumps([{str(key): 1} for key in range(5000)]), "limit"),
         ('[{"x": 1, "x": 2}]', "'x' is there twice"),
         ("[" + '{"x": 1},' * 20 + '{"x": oops}]', "record 21"),
@@ -177,3 +183,115 @@ def test_parquet_keeps_its_types(convert, tmp_path):
     ]
     with pytest.raises(ValueError, match=r"b\.parquet"):
         convert("not parquet", "b.parquet")
+
+
+@pytest.mark.parametrize("is_old_arrow", [json_files._DROPS_NULLS, True])
+@given(st.lists(st.lists(st.none() | st.integers(0, 9), max_size=3), max_size=5))
+def test_nulls_in_lists_shift_nothing(convert, monkeypatch, is_old_arrow, rows):
+    monkeypatch.setattr(json_files, "_DROPS_NULLS", is_old_arrow)
+    rows = [*rows, [None, 1], [2], [3, 4, 5]]
+    assert as_list(convert, [{"x": row} for row in rows]) == {"x": rows}
+
+
+def test_one_list_is_found_wherever_it_is(convert):
+    records, expected = [{"x": 1}, {"x": 2}], {"x": [1, 2]}
+    assert convert(json.dumps(records, indent=1), "a.jsonl") == expected
+    assert convert(json.dumps({"meta": {"n": 2}, "data": records}), "a.json") == expected
+    assert "'data'" in convert.result["notes"][0]
+    assert convert('{"x": 1}\n{"x": 2}', "a.json") == expected
+    assert convert('{"x": 1}', "a.json") == {"x": [1]}
+    assert convert('[{"x": 1}]\n[{"x": 2}]', "a.jsonl") == {"value/x": [[1], [2]]}
+
+
+def test_pandas_default_json(convert):
+    frame = pd.DataFrame({"n": range(5000), "t": "é", "v": [[1, 2]] * 5000, "f": 0.5})
+    assert convert(frame.to_json(), "a.json") == frame.to_dict("list")
+    some = frame.iloc[[7, 3]]
+    assert convert(some.to_json(), "a.json") == {**some.to_dict("list"), "index": [7, 3]}
+
+
+def test_categories_keep_the_type_of_their_values(convert):
+    records = [{"n": n, "t": t} for n, t in [(10, "10"), (None, None), (2, "2")]]
+    assert as_list(convert, records, dtype={"n": "category", "t": "category"}) == {
+        "n": [1, -1, 0],
+        "t": [0, -1, 1],
+    }
+    with h5py.File(convert.result["path"]) as file:
+        assert [marks.categories(file[key]) for key in "nt"] == [[2, 10], ["10", "2"]]
+
+
+@pytest.fixture
+def parquet(tmp_path):
+    def write(columns, name="a.parquet", **options):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        pyarrow.parquet.write_table(pa.table(columns), tmp_path / name, **options)
+        return tmp_path / name
+
+    return write
+
+
+def test_int96_times_keep_their_nanoseconds_and_never_wrap(convert, parquet):
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    assert convert(parquet({"t": pa.array([1], pa.timestamp("ns"))}, **options)) == {"t": [1]}
+    for far in (datetime.datetime(9999, 12, 31), [datetime.datetime(9999, 12, 31)]):
+        with pytest.raises(ValueError, match=r"'t'.*1678 to 2261"):
+            convert(parquet({"t": [far]}, **options))
+
+
+def test_a_wrong_page_checksum_is_an_error(convert, parquet):
+    path = parquet({"t": ["intact"]}, write_page_checksum=True, compression="none")
+    path.write_bytes(path.read_bytes().replace(b"intact", b"broken", 1))
+    with pytest.raises(ValueError, match=r"a\.parquet.*(?i:checksum)"):
+        convert(path)
+
+
+def test_periods_are_the_times_at_which_they_start(convert, tmp_path):
+    source = tmp_path / "a.parquet"
+    pd.DataFrame({"p": pd.PeriodIndex(["1970-02", None], freq="M")}).to_parquet(source)
+    assert convert(source) == {"p": [31 * DAY, marks.MISSING_TIME]}
+    # Until pandas has touched Parquet, Arrow does not know the type.
+    code = "import sys, easyloader; easyloader.convert_to_h5(*sys.argv[1:])"
+    run_python(code, source, tmp_path / "fresh.h5")
+    with h5py.File(tmp_path / "fresh.h5") as file:
+        assert file["p"][0] == 31 * DAY
+
+
+@pytest.mark.parametrize(
+    "text", ["1234567890.123456789", "9007199254740993", "1.000000000000000001E-9"]
+)
+def test_a_decimal_is_rounded_only_when_asked(convert, parquet, text):
+    path = parquet({"d": [Decimal(text), Decimal("0.1")]})
+    with pytest.raises(ValueError, match="d=float64"):
+        convert(path)
+    assert convert(path, dtype={"d": "float64"}) == {"d": [float(text), 0.1]}
+    assert convert(parquet({"d": pa.array([Decimal("0.1")], pa.decimal128(38, 18))})) == {
+        "d": [0.1]
+    }
+
+
+def test_view_types(convert, parquet):
+    try:
+        path = parquet(
+            {
+                "s": pa.array(["é", None], pa.string_view()),
+                "b": pa.array([b"\1", b"\2\3"], pa.binary_view()),
+                "l": pa.array([[1], [2, 3]], pa.list_view(pa.int8())),
+                "w": pa.array([["a"], ["b"]], pa.large_list_view(pa.string_view())),
+            }
+        )
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this version of Arrow cannot write them")
+    ragged = [[1], [2, 3]]
+    assert convert(path) == {"s": ["é", ""], "b": ragged, "l": ragged, "w": [["a"], ["b"]]}
+
+
+def test_a_folder_of_parquet_files_is_one_table(convert, parquet, tmp_path):
+    parquet({"x": [1], "t": ["a"]}, "set/year=9/part-2.parquet")
+    parquet({"t": pa.array(["b"]).dictionary_encode(), "x": [2.5]}, "set/year=9/part-10.parquet")
+    parquet({"x": [3], "t": [None]}, "set/year=10/part-0.parquet")
+    (tmp_path / "set/_SUCCESS").touch()
+    assert convert(tmp_path / "set") == {"x": [1, 2.5, 3], "t": ["a", "b", ""], "year": [9, 9, 10]}
+    for columns, cause in [({"x": [1]}, "differ in columns: 't'"), ({"x": ["a"], "t": ["a"]}, "x")]:
+        parquet(columns, "set/year=11/odd.parquet")
+        with pytest.raises(ValueError, match=rf"odd\.parquet.*{cause}"):
+            convert(tmp_path / "set")

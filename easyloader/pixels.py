@@ -25,7 +25,8 @@ _FORMATS: list[str] = [
 ]
 #: JPEG can shrink as it decodes; stopping at twice the final size leaves no visible trace.
 _DRAFT_MARGIN = 2
-_WHITE_IS_ZERO = 0
+#: Values of TIFF's tags.
+_WHITE_IS_ZERO, _SIGNED = 0, 2
 #: The start of a JPEG 2000 codestream, and how far from there its first channel's depth lies.
 _CODESTREAM, _DEPTH_OFFSET = b"\xff\x4f\xff\x51", 42
 
@@ -72,6 +73,8 @@ def _decode(data: bytes, size: tuple[int, int] | None, fit: str, keep_depth: boo
         if not keep_depth:
             raise ValueError(f"it has {bits} bits a channel, more than the 8 that uint8 holds")
         return _deep_grey(image, bits, size, fit)
+    if image.format == "TIFF" and _SIGNED in image.tag_v2.get(ExifTags.Base.SampleFormat, ()):
+        raise ValueError("it holds signed bytes, which Pillow would read as unsigned")
     if size is not None:
         image.draft(None, (max(size) * _DRAFT_MARGIN,) * 2)
     image.decodermaxblock = len(data)  # One call to the decoder, so the GIL is taken once.
@@ -107,7 +110,7 @@ def _deep_grey(image: Any, bits: int, size: tuple[int, int] | None, fit: str) ->
     if is_rescaled or (image.format == "JPEG2000" and bits != 16):
         raise ValueError(f"Pillow would rescale its values of {bits} bits; save it as PNG or TIFF")
     values = np.asarray(_upright(image))
-    is_unsigned = image.mode != "F" and tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 1
+    is_unsigned = image.mode != "F" and _SIGNED not in tags.get(ExifTags.Base.SampleFormat, ())
     if is_unsigned and values.min() < 0:
         raise ValueError("it has values of 2**31 or more, which int32 cannot hold")
     if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:

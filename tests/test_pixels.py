@@ -86,6 +86,11 @@ def test_white_is_zero_means_the_same_at_any_depth():
         assert_same(decode(data, keep_depth=True), in_three_channels(np.iinfo(dtype).max - values))
 
 
+def test_a_scan_of_12_bits_keeps_its_values():
+    data = imagecodecs.tiff_encode(RAMP.astype(np.uint16), bitspersample=12)
+    assert_same(decode(data, keep_depth=True), in_three_channels(RAMP.astype(np.uint16)))
+
+
 def flipped(data, position):
     return data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :]
 
@@ -101,6 +106,7 @@ def flipped(data, position):
         (imagecodecs.tiff_encode(NOISE.astype(np.uint16)), "several channels of 16 bits"),
         (imagecodecs.jpeg2k_encode(NOISE.astype(np.uint16)), "several channels of 16 bits"),
         (b"P6 1 1 65535 \0\1\0\2\0\3", "several channels of 16 bits"),
+        (imagecodecs.tiff_encode(np.int8([[-3, 5]])), "signed bytes"),
         (b"P5 1 1 4095 \0\1", "rescale"),
         (imagecodecs.tiff_encode(np.full((2, 2), 2**31, np.uint32)), "int32 cannot hold"),
         *[

@@ -127,6 +127,8 @@ class CsvFile(TableFile):
                 f"line {layout.lines_above} was taken for a header that counts the columns; "
                 "if it is data, pass --no-header"
             )
+        # Python's csv module on Windows may end each row with \r\r\n, which leaves no value out.
+        self._blank_is_missing = len(self._names) == 1 and "\r\r\n" not in "".join(lines)
         self.untyped = set(self._names)
         # Spreadsheets save with semicolons where the comma is the decimal mark.
         self.marks, self.doubtful_marks = ".,", ".," if layout.delimiter == ";" else ","
@@ -203,7 +205,9 @@ class CsvFile(TableFile):
         layout, spaced = self._layout, self._quoting.spaced
         with _long_cells():
             rows = rows_of(self._lines(), layout.delimiter, layout.quoted, spaced=spaced)
-            yield from rows if len(self._names) > 1 else with_blank_lines(rows, layout.lines_above)
+            yield from (
+                with_blank_lines(rows, layout.lines_above) if self._blank_is_missing else rows
+            )
 
     def _paired_quotes(self) -> int | None:
         """The number of quotes, if each starts a cell, ends one or is doubled: a quick test."""
@@ -288,7 +292,7 @@ class CsvFile(TableFile):
                 delimiter=layout.delimiter,
                 quote_char='"' if self._has_quotes else False,
                 newlines_in_values=self._has_quotes,
-                ignore_empty_lines=len(self._names) > 1,
+                ignore_empty_lines=not self._blank_is_missing,
                 invalid_row_handler=lambda row: (
                     "error" if row.text.replace(layout.delimiter, "").strip() else "skip"
                 ),

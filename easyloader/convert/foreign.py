@@ -14,11 +14,10 @@ from h5py import h5a, h5t
 
 from easyloader.errors import DataFileError
 
-#: PyTables' indexes, pandas' labels and metadata, and the contents of MATLAB's cells and objects.
-_BOOKKEEPING = re.compile(
-    r"/_i_|/meta/.*/meta/|/#refs#/|/#subsystem#/"
-    r"|/(axis\d|block\d+_items|index)(_level\d+|_label\d+)?$"
-)
+#: PyTables' indexes, and the contents of MATLAB's cells and objects.
+_HIDDEN = re.compile(r"/_i_|/#refs#/|/#subsystem#/")
+#: The labels of rows and columns, and the categories, that pandas keeps beside its values.
+_PANDAS_LABELS = re.compile(r"/meta/.*/meta/|/(axis\d|block\d+_items|index)(_(level|label)\d+)?$")
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 
 
@@ -55,7 +54,8 @@ def is_data(dataset: h5py.Dataset) -> bool:
         (isinstance(name, bytes) and name.startswith(_BARE_DIMENSION))
         or "PSEUDOATOM" in attributes  # Pickles, as a rule.
         or "MATLAB_empty" in attributes
-        or ("DIMENSION_LIST" not in attributes and _BOOKKEEPING.search(dataset.name))
+        or _HIDDEN.search(dataset.name)
+        or ("pandas_type" in dataset.parent.attrs and _PANDAS_LABELS.search(dataset.name))
     )
 
 

@@ -40,13 +40,18 @@ class _Decoded(NamedTuple):
     image: Array | str
 
 
-def _decode(source: Path, options: ImageOptions, names: list[str]) -> list[_Decoded]:
+def _decode(
+    source: Path, options: ImageOptions, wanted: tuple[int, ...] | None, names: list[str]
+) -> list[_Decoded]:
+    """An image that lacks the ``wanted`` shape keeps only its shape and type, to bound memory."""
     results = []
     for name in names:
         try:
             with open(f"{source}/{name}", "rb", buffering=0) as file:
                 data = file.readall()
             image = pixels.decode(data, options.size, options.fit, keep_depth=not options.encoded)
+            if image.shape != wanted:
+                image = np.broadcast_to(np.zeros((), image.dtype), image.shape)
             results.append(_Decoded(name, len(data), image))
         except (OSError, ValueError) as error:
             results.append(_Decoded(name, 0, str(error)))
@@ -54,7 +59,11 @@ def _decode(source: Path, options: ImageOptions, names: list[str]) -> list[_Deco
 
 
 def _decode_all(
-    source: Path, options: ImageOptions, names: list[str], writer: Writer
+    source: Path,
+    options: ImageOptions,
+    wanted: tuple[int, ...] | None,
+    names: list[str],
+    writer: Writer,
 ) -> Iterator[_Decoded]:
     """Each image in order, decoded ahead on threads if the first is large enough to gain."""
     shape = (_THREADED_PIXELS, 1)
@@ -68,7 +77,7 @@ def _decode_all(
     step = max(1, min(_BLOCK_BYTES // (height * width * 3), most))
     jobs = (names[start : start + step] for start in range(0, len(names), step))
     with closing(Prefetcher(threads)) as prefetcher:
-        blocks = prefetcher.map(partial(_decode, source, options), jobs, 2 * threads)
+        blocks = prefetcher.map(partial(_decode, source, options, wanted), jobs, 2 * threads)
         for number, (_, block) in enumerate(blocks):
             writer.progress("decoding", number * step + len(block), len(names))
             yield from block
@@ -91,7 +100,7 @@ def _survey(
     A contiguous dataset cannot grow or shrink, so this takes a pass of its own.
     """
     file_sizes, shapes = {}, set()
-    for decoded in _decode_all(source, options, names, writer):
+    for decoded in _decode_all(source, options, None, names, writer):
         if options.skip_bad and isinstance(decoded.image, str):
             writer.notes.append(f"skipped {decoded.name!r}, as unreadable: {decoded.image}")
         else:
@@ -103,12 +112,12 @@ def _survey(
 
 
 def _write_pixels(source: Path, options: ImageOptions, names: list[str], writer: Writer) -> None:
-    first = _pixels_of(source, _decode(source, options, names[:1])[0])
+    first = _pixels_of(source, _decode(source, options, None, names[:1])[0])
     if first.dtype != np.uint8:
         writer.notes.append(f"the images have more than 8 bits, and are stored as {first.dtype}")
 
     def rows() -> Iterator[Array]:
-        for decoded in _decode_all(source, options, names, writer):
+        for decoded in _decode_all(source, options, first.shape, names, writer):
             image, path = _pixels_of(source, decoded), f"{source}/{decoded.name}"
             if image.dtype != first.dtype:
                 raise ValueError(

@@ -128,6 +128,11 @@ class Interpreter:
         examples = list(islice((text for texts in some for text in texts), 20))
         readings = cells.time_readings(examples)
         if wanted is None and field.name not in self.untyped:
+            if examples and all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", one) for one in examples):
+                self.notes.append(
+                    f"column {field.name!r} is left as text, as {examples[0]!r:.80} is in the "
+                    f"file; for numbers, pass --dtype {field.name}=float64"
+                )
             return self._choose(field, readings, required=False)
         # Only a plain decimal part, or --decimal, tells that other marks part thousands.
         plain = self.decimal or "".join(
@@ -146,12 +151,14 @@ class Interpreter:
         return reading
 
     def _note_marks(self, name: str, examples: list[str]) -> None:
-        """Say which option would make numbers of a column that is left as text."""
+        """Say why a column that looks like numbers is left as text."""
         for text in examples:
             if self.decimal and re.fullmatch(r"[-+]?[\d.,]*[.,]\d+", text):
                 reason = f"{text!r:.80} does not fit --decimal {self.decimal}"
             elif not self.decimal and cells.may_have_thousands(text):
                 reason = f"if the marks in {text!r:.80} part thousands, pass {_DECIMAL_OPTION}"
+            elif re.fullmatch(r"[-+]?([$€£¥] ?[-+]?\d[\d.,]*|\d[\d.,]* ?[%$€£¥])", text):
+                reason = f"{text!r:.80} has a unit"
             else:
                 continue
             self.notes.append(f"column {name!r} is left as text; {reason}")
@@ -201,7 +208,7 @@ class Interpreter:
         advice = ""
         if best.reading.noun == "number" and not self.decimal and cells.may_have_thousands(text):
             advice = f"; if its marks part thousands, pass {_DECIMAL_OPTION}"
-        elif row < 3 and "line" in self.locate(row):
+        elif row < 3 and best.strays == 1 and "line" in self.locate(row):
             advice = "; if that line is the header, pass --skip-rows"
         found = f"holds {best.reading.noun}s, but {self.locate(row)} has {text!r:.80}"
         if required or best.strays == 1 or (best.strays <= most_strays and share >= _NEARLY_ALL):

@@ -12,6 +12,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5f, h5p
 
 from easyloader.columns.base import Array, Kind, Spec
 from easyloader.convert.foreign import creation_settings
@@ -42,16 +43,18 @@ def _filter(compression: str | None) -> Mapping[str, Any]:
     return dict(getattr(plugins, _PLUGINS[compression])())
 
 
-def _joined(blocks: Iterable[Array]) -> Iterator[Array]:
-    """Small blocks put together, since each write has a cost of its own."""
+def _joined(blocks: Iterable[Array], chunk_rows: int) -> Iterator[Array]:
+    """Blocks of whole chunks, and none small, since each write has a cost of its own."""
     waiting: list[Array] = []
     size = 0
     for block in blocks:
         waiting.append(block)
         size += _WRITE_BYTES if block.dtype.hasobject else block.nbytes
         if size >= _WRITE_BYTES:
-            yield block if len(waiting) == 1 else np.concatenate(waiting, dtype=block.dtype)
-            waiting, size = [], 0
+            rows = block if len(waiting) == 1 else np.concatenate(waiting, dtype=block.dtype)
+            whole = len(rows) - len(rows) % chunk_rows
+            yield rows[:whole]
+            waiting, size = [rows[whole:]] if whole < len(rows) else [], 0
     if waiting:
         yield np.concatenate(waiting, dtype=waiting[0].dtype)
 
@@ -66,7 +69,7 @@ def _tile(row: Array) -> tuple[int, ...]:
 
 
 def _sync(path: str) -> None:
-    with open(path, "rb") as file:
+    with open(path, "r+b") as file:
         os.fsync(file)
 
 
@@ -102,7 +105,7 @@ class Writer:
         else:
             node = self.file.create_group(key)
             if self._compression and (not compresses or spec.dtype.hasobject):
-                self.notes.append(f"the rows of {key!r} are too short to gain from compression")
+                self.notes.append(f"the rows of {key!r} are text or short, and not compressed")
             key = f"{key}/*"
         written = self.fill(node, blocks)
         assert written == length, f"{key} was given {written} rows of {length}"
@@ -129,7 +132,8 @@ class Writer:
     def fill(self, node: Any, blocks: Iterable[Array]) -> int:
         """Write rows from the start of a dataset or a group of rows, and give how many."""
         first = 0
-        for block in _joined(blocks):
+        chunks = getattr(node, "chunks", None) or (1,)
+        for block in _joined(blocks, chunks[0]):
             if not block.size:
                 pass
             elif isinstance(node, h5py.Group):
@@ -181,6 +185,21 @@ class Writer:
             self._syncing.submit(_sync, self.file.filename)
 
 
+def _create(path: Path, user_block_size: int, is_ordered: bool) -> h5py.File:
+    creation, access = h5p.create(h5p.FILE_CREATE), h5p.create(h5p.FILE_ACCESS)
+    creation.set_userblock(user_block_size)
+    creation.set_obj_track_times(False)
+    if is_ordered:
+        creation.set_link_creation_order(h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED)
+        creation.set_attr_creation_order(h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED)
+    # From format 1.8 an attribute may pass 64 KiB, as thousands of class names do.
+    access.set_libver_bounds(h5f.LIBVER_V18, h5f.LIBVER_V110)
+    # No data is held back, since HDF5 crashes if the disk is full when it closes a dataset.
+    access.set_cache(0, 0, 0, 0)
+    access.set_sieve_buf_size(0)
+    return h5py.File(h5f.create(os.fsencode(path), h5f.ACC_EXCL, creation, access))
+
+
 def _require_free(target: Path, force: bool) -> None:
     if target.is_dir():
         raise IsADirectoryError(errno.EISDIR, "The target is a folder", str(target))
@@ -204,30 +223,25 @@ def writing(
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
     with ExitStack() as cleanup:
         cleanup.callback(partial.unlink, missing_ok=True)
-        # From format 1.8 an attribute may pass 64 KiB, as thousands of class names do.
-        file = h5py.File(
-            partial,
-            "x",
-            libver=("v108", "v110"),
-            userblock_size=len(header),
-            track_order=is_ordered,
-        )
+        file = _create(partial, len(header), is_ordered)
         # Opened first, so that its sync reports any failure that a background one met.
         written = cleanup.enter_context(open(partial, "r+b", buffering=0))
         try:
             with closing(Prefetcher(1)) as syncing:
                 yield Writer(file, options, progress, syncing)
-            file.close()
+            try:
+                file.close()
+            except RuntimeError as error:
+                raise OSError(f"{target} could not be written: {error}") from None
         except BaseException as error:
             with suppress(OSError, RuntimeError):  # A full disk fails the close as well.
                 file.close()
             # HDF5's own message runs to several lines, and names the hidden file.
             if found := re.search(r"write failed.*errno = (\d+)", str(error), re.DOTALL):
                 raise OSError(int(found[1]), os.strerror(int(found[1])), str(target)) from None
-            if isinstance(error, RuntimeError):
-                raise OSError(f"{target} could not be written: {error}") from error
             raise
         written.write(header)
         os.fsync(written)
+        written.close()  # Windows cannot rename an open file.
         _require_free(target, force)
         os.replace(partial, target)

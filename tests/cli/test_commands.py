@@ -118,13 +118,23 @@ def test_a_conversion_that_is_killed_leaves_no_target(tmp_path, path, how):
     assert len(list(tmp_path.iterdir())) == 1 + (how == signal.SIGKILL)
 
 
-@pytest.mark.parametrize("room", [100_000, 3_000_000, 9_000_000])
-def test_text_that_fills_the_disk_is_an_error(tmp_path, path, room):
-    write_h5(path, text=np.array(["words " * 20] * 100_000, h5py.string_dtype()))
+@pytest.mark.parametrize(
+    ("holds", "room"),
+    [("text", 100_000), ("text", 9_000_000), ("numbers", 500_000), ("records", 100_000)],
+)
+def test_a_disk_that_fills_up_is_an_error(tmp_path, path, holds, room):
+    noise = np.random.default_rng(0).random((4000, 50))
+    contents = {
+        "text": {"x": np.array(["words " * 20] * 100_000, h5py.string_dtype())},
+        "numbers": {"x": noise},
+        "records": {f"r{number}/x": noise[:number] for number in range(1, 40)},
+    }
+    write_h5(path, **contents[holds])
     done = run(
         "convert",
         path,
         tmp_path / "out.h5",
+        "--compression=gzip",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
     )
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)

@@ -278,6 +278,12 @@ def test_marks_between_digits_are_removed_only_when_asked(convert, cells, decima
     assert "were removed" in convert.result["notes"][0]
 
 
+@pytest.mark.parametrize("cells", [["$1.50", "$2"], ["5 %", "7 %"], ["007", "12"]])
+def test_units_and_leading_zeros_are_text_with_a_note(convert, cells):
+    assert convert(column(cells))["x"] == cells
+    assert "'x' is left as text" in convert.result["notes"][0]
+
+
 def test_a_decimal_part_shows_that_marks_part_thousands(convert):
     assert convert(column(["1,234", "1,234.50", "7"]))["x"] == [1234, 1234.5, 7]
     assert convert(column(["1 234", "1 234,5"]))["x"] == [1234, 1234.5]
@@ -323,6 +329,7 @@ def test_blank_lines_in_one_column_are_missing_values(convert, small_blocks, end
     assert convert(text.replace("\n", ending))["x"] == [1] * before + [None, 2, None, None, 3, None]
     assert convert.result["notes"] == ["blank lines in the one column are missing values: 4"]
     assert convert("x\n1\n2\n\n")["x"] == [1, 2]
+    assert convert('x\r\r\n1\r\r\n""\r\r\n2\r\r\n')["x"] == [1, None, 2]
 
 
 def test_stray_quotes_in_tsv_join_no_rows(convert):

@@ -193,6 +193,12 @@ def test_nulls_in_lists_shift_nothing(convert, monkeypatch, is_old_arrow, rows):
     assert as_list(convert, [{"x": row} for row in rows]) == {"x": rows}
 
 
+def test_numbers_in_quotes_are_text_until_they_are_given_a_type(convert):
+    assert as_list(convert, [{"x": "1.5"}]) == {"x": ["1.5"]}
+    assert "--dtype x=float64" in convert.result["notes"][0]
+    assert as_list(convert, [{"x": "1.5"}], dtype={"x": "float64"}) == {"x": [1.5]}
+
+
 def test_one_list_is_found_wherever_it_is(convert):
     records, expected = [{"x": 1}, {"x": 2}], {"x": [1, 2]}
     assert convert(json.dumps(records, indent=1), "a.jsonl") == expected

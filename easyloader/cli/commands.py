@@ -11,6 +11,8 @@ from typer import Argument, Option
 
 import easyloader
 from easyloader.cli import display
+from easyloader.cli.bench_display import show_benchmark
+from easyloader.cli.inspection_display import show_inspection
 
 app = typer.Typer(
     help="Convert data to HDF5, inspect a file, or benchmark a disk.",
@@ -120,7 +122,7 @@ def inspect(file: Hdf5File, as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps(result, indent=2))
     else:
-        display.show_inspection(result)
+        show_inspection(result)
 
 
 @app.command()
@@ -153,7 +155,7 @@ def bench(
     if as_json:
         print(json.dumps(result, indent=2))
     else:
-        display.show_benchmark(result)
+        show_benchmark(result)
 
 
 def _fail(message: object, status: int) -> NoReturn:

@@ -54,7 +54,9 @@ def _copy(values: Array, out: Array) -> Array:
 
 
 def _copy_with_torch(values: Array, out: Any) -> None:
-    source = sys.modules["torch"].from_numpy(np.require(values, requirements="CAW")).view(-1)
+    source = (
+        sys.modules["torch"].from_numpy(np.require(values, requirements=["C", "A", "W"])).view(-1)
+    )
     pieces = source.split(_SERIAL_VALUES), out.view(-1).split(_SERIAL_VALUES)
     for some, target in zip(*pieces, strict=True):
         target.copy_(some)

@@ -15,7 +15,7 @@ from easyloader.columns.objects import as_array
 from easyloader.columns.spans import Windows
 from easyloader.dataset.dtypes import with_dtypes
 from easyloader.dataset.indexing import out_of_range, plain_integers, positions_of, subset_positions
-from easyloader.dataset.labels import codes_of, is_name, one_per_row
+from easyloader.dataset.labels import codes_of, is_name, one_per_row, refuse_after_shuffle
 from easyloader.dataset.table import Files, Resources, Samples, Table, Ticket, samples_of
 from easyloader.errors import whole_number
 from easyloader.order import splits
@@ -66,10 +66,10 @@ class EasyDataset(Dataset[Any]):
     Args:
         contents: The columns that a subclass has built.
         grain_size: Shuffling and sampling move runs of this many consecutive source rows.
-            ``"auto"`` takes the size from how the rows are stored.
+            ``"auto"`` takes the size from how the rows are stored, but then samples and splits do
+            not depend on it.
         sample_fraction: Keep this share of the grains, as :meth:`sample` does.
-        sample_seed: Fixes samples. None draws from torch's global generator or, where there are
-            several ranks, means 0.
+        sample_seed: Fixes samples. None means 0 too, so that ranks and resumed runs agree.
         shuffle_seed: Fixes :meth:`shuffle` and the epochs of loaders. None draws from torch's
             global generator.
         dtype: A NumPy or torch type for every numeric field, or a list or dict with one for each.
@@ -84,7 +84,7 @@ class EasyDataset(Dataset[Any]):
         *,
         grain_size: int | Literal["auto"] = 1,
         sample_fraction: float | None = None,
-        sample_seed: Seed | None = None,
+        sample_seed: Seed | None = 0,
         shuffle_seed: Seed | None = None,
         dtype: Any = None,
         memory_budget: int = DEFAULT_BUDGET,
@@ -104,9 +104,10 @@ class EasyDataset(Dataset[Any]):
         self._file_lengths = contents.file_lengths or [length]
         #: How many source rows, from its own, each row reaches over.
         self._extent = 1
-        self._sample_seed = settle(sample_seed)
+        self._sample_seed = settle(sample_seed) or 0
         self._samples = self._shuffles = 0
         self._all = Whole(length) if contents.rows is None else contents.rows
+        self._all_is_shuffled = False
         self._listed: dict[str, Array] = {}
         self._table = Table(
             fields, contents.ids, self._all, grid, window, settle(shuffle_seed),
@@ -210,17 +211,17 @@ class EasyDataset(Dataset[Any]):
         """The rows in a grain; with ``"auto"``, the size that was chosen."""
         return self._table.grid.size
 
-    def _reorder(self, order: Order) -> None:
-        self._table, self._listed = replace(self._table, order=order), {}
+    def _reorder(self, order: Order, is_shuffled: bool = False) -> None:
+        self._table, self._listed = replace(self._table, order=order, is_shuffled=is_shuffled), {}
 
     def _in_source_order(self) -> Order:
         order = self._table.order
         return (self._all if len(order) == len(self._all) else order).sorted()
 
-    def _over(self, order: Order) -> Self:
+    def _over(self, order: Order, is_shuffled: bool = False) -> Self:
         other = copy.copy(self)
-        other._all = order
-        other._reorder(order)
+        other._all, other._all_is_shuffled = order, is_shuffled
+        other._reorder(order, is_shuffled)
         return other
 
     def _values(self, given: Any, what: str, order: Order | None = None) -> Array:
@@ -229,7 +230,9 @@ class EasyDataset(Dataset[Any]):
         order = current if order is None else order
         if self._is_name(given):
             return as_array(self._named(given).take(order.rows()))
+        refuse_after_shuffle(self._table.is_shuffled, what)
         if len(order) != len(current):  # The rows outside the sample need values too.
+            refuse_after_shuffle(self._all_is_shuffled, what)
             current = self._all
             what += ", which needs subsample=True to cover only the sample,"
         values = one_per_row(given, len(current), what)
@@ -251,7 +254,7 @@ class EasyDataset(Dataset[Any]):
         seed = table.shuffle_seed
         key = draw_key() if seed is None else key_of(seed, "shuffle", self._shuffles)
         grains = Grains(self._in_source_order(), table.grid)
-        self._reorder(grains.take(permutation(len(grains), key)))
+        self._reorder(grains.take(permutation(len(grains), key)), is_shuffled=True)
         self._shuffles += 1
 
     def sample(
@@ -268,15 +271,17 @@ class EasyDataset(Dataset[Any]):
         fraction = splits.exact_fraction("sample_fraction", sample_fraction)
         population = (self._table.order if subsample else self._all).sorted()
         classes = self._codes(stratify, "stratify", population)
-        seed = 0 if self._sample_seed is None and is_distributed() else self._sample_seed
-        key = draw_key() if seed is None else key_of(seed, "sample", self._samples)
-        self._reorder(splits.sample(Grains(population, self._table.grid), fraction, key, classes))
+        table, key = self._table, key_of(self._sample_seed, "sample", self._samples)
+        if table.auto_window is None:
+            self._reorder(splits.sample(Grains(population, table.grid), fraction, key, classes))
+        else:
+            self._reorder(splits.sample_runs(population, len(table.ids), fraction, key, classes))
         self._samples += 1
 
     def subset(self, positions_or_mask: Any) -> Self:
         """A new dataset of these rows of the current order, over the same storage."""
         positions = subset_positions(positions_or_mask, len(self))
-        return self._over(self._table.order.select(positions))
+        return self._over(self._table.order.select(positions), self._table.is_shuffled)
 
     def split(
         self,
@@ -306,8 +311,9 @@ class EasyDataset(Dataset[Any]):
         spans, source_groups = self._spans(order), None
         if spans and groups is not None and self._is_name(groups):
             source_groups = codes_of(as_array(whole(self._by_source_row(groups))))
+        table = self._table
         parts = splits.split(
-            Grains(order, self._table.grid),
+            Grains(order, table.grid if table.auto_window is None else Grid.regular(len(order), 1)),
             shares,
             key_of(seed, "split") if shuffle and seed is not None else None,
             classes=self._codes(stratify, "stratify", order),

@@ -64,8 +64,9 @@ def _cast(column: Column, dtype: np.dtype[Any] | torch.dtype) -> Column:
         return _cast_tensor(column, dtype)
     if isinstance(column, Stacked):
         # Each part goes straight to the type, not by way of the others'.
-        is_numpys = isinstance(dtype, np.dtype)
-        column = Stacked(column.parts, dtype if is_numpys else np.dtype(np.float32))
+        column = Stacked(
+            column.parts, dtype if isinstance(dtype, np.dtype) else np.dtype(np.float32)
+        )
     return cast(column, dtype)
 
 

@@ -12,7 +12,8 @@ from easyloader.dataset.labels import id_column, single_column
 from easyloader.dataset.table import closed_on_failure
 from easyloader.signatures import forwards_to
 from easyloader.storage.hdf5.layout import ReadPath
-from easyloader.storage.hdf5.source import DataPath, Source
+from easyloader.storage.hdf5.opening import DataPath
+from easyloader.storage.hdf5.source import Source
 from easyloader.tree import Tree
 
 

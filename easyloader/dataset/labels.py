@@ -58,6 +58,12 @@ def codes_of(labels: Array) -> Ints:
         labels = np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
     import pandas as pd  # Here, so that only those who need it wait for it.
 
+    if labels.dtype.kind in "OUST":
+        # pandas compares text as C strings in UTF-8, so it confuses names that differ after a NUL
+        # or that hold bytes of another encoding.
+        items, numbers = labels.astype(object), dict[Any, int]()
+        items[pd.isna(items)] = None
+        codes = (numbers.setdefault(item, len(numbers)) for item in items.tolist())
+        return np.fromiter(codes, np.int64, len(items))
     native = labels if labels.dtype.isnative else labels.astype(labels.dtype.newbyteorder("="))
-    codes: Ints = pd.factorize(native, use_na_sentinel=False)[0]
-    return codes
+    return np.asarray(pd.factorize(native, use_na_sentinel=False)[0])

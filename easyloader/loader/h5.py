@@ -6,7 +6,7 @@ from easyloader.dataset import EasyDataset, H5Dataset
 from easyloader.loader.base import EasyDataLoader
 from easyloader.loader.building import dataset_from
 from easyloader.signatures import forwards_to
-from easyloader.storage.hdf5.source import DataPath
+from easyloader.storage.hdf5.opening import DataPath
 
 
 class H5DataLoader(EasyDataLoader[Any]):

@@ -165,4 +165,4 @@ class Ordering:
             return None if table.order.sorted() is table.order else (table.grid.size, None)
         if self.method != "plan" or options.weights is not None:
             return 1, None
-        return table.grid.size, self.window and self.window.rows
+        return table.grid.size, None if self.window is None else self.window.rows

@@ -6,7 +6,7 @@ ranks adds one *leg*; see ``order.shares``. All ranks are taken to have come equ
 state of one serves them all.
 """
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from easyloader.order.shares import Leg
@@ -43,8 +43,8 @@ class State:
         try:
             if version == 1:
                 saved = _from_version_1(saved)
-            values = {one.name: saved[one.name] for one in fields(cls)}
-            return cls(**values | {"legs": [Leg(*leg) for leg in saved["legs"]]})
+            state = cls(**{one.name: saved[one.name] for one in fields(cls)})
+            return replace(state, legs=[Leg(*leg) for leg in state.legs])
         except (KeyError, TypeError, IndexError):
             raise ValueError("this is not a state from an easyloader loader") from None
 

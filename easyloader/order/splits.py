@@ -9,7 +9,7 @@ from numbers import Integral, Real
 import numpy as np
 from numpy.typing import NDArray
 
-from easyloader.order.grid import Ints, offsets_of, run_bounds
+from easyloader.order.grid import Grid, Ints, offsets_of, run_bounds
 from easyloader.order.orders import Grains, Listed, Order
 from easyloader.order.seeds import permutation
 
@@ -85,6 +85,20 @@ def sample(grains: Grains, fraction: Fraction, key: int, classes: Ints | None) -
         return grains.take(np.sort(picks))
     queue = _by_class(permutation(population, key), classes)
     return grains.order.select(np.sort(queue[_fronts(queue, classes, count)]))
+
+
+def sample_runs(
+    order: Order, source_rows: int, fraction: Fraction, key: int, classes: Ints | None
+) -> Order:
+    """A sample for ``grain_size="auto"``, which must not depend on how the rows are stored.
+
+    It takes runs whose length follows from the source's row count. They are powers of two, as the
+    rows of most chunks are, and grow slowly, so that a sample is both cheap to read and varied.
+    """
+    longest = max(1, min(source_rows // 256, math.isqrt(source_rows) // 4))
+    runs = Grains(order, Grid.regular(source_rows, 1 << longest.bit_length() - 1))
+    drawn = sample(runs, fraction, key, classes)
+    return drawn if drawn is order else Listed(drawn.rows())  # Runs would be taken for grains.
 
 
 def _deal_evenly(count: int, shares: list[Fraction], key: int | None, unit: str) -> Ints:

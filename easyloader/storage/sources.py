@@ -32,8 +32,8 @@ class ByteSource(ABC):
 
     def read_into(self, starts: Sequence[int], buffers: Sequence[Bytes] | Array) -> None:
         """Fill each buffer with the bytes from its start."""
-        first = np.array(starts, np.int64)
-        ranges = self.read(first, first + [len(buffer) for buffer in buffers])
+        stops = [start + len(buffer) for start, buffer in zip(starts, buffers, strict=True)]
+        ranges = self.read(np.array(starts, np.int64), np.array(stops, np.int64))
         for data, buffer in zip(ranges, buffers, strict=True):
             buffer[:] = data
 

@@ -206,12 +206,14 @@ def test_the_two_seeds_are_independent():
         sampled_and_shuffled(1.5, 0)
 
 
-def test_unseeded_samples_follow_torchs_seed_unless_there_are_ranks(monkeypatch):
-    def sample(seed):
-        torch.manual_seed(seed)
-        return ArrayDataset(np.arange(99), sample_fraction=0.2).index.tolist()
+def test_unseeded_samples_are_the_same_in_every_process_but_differ_from_call_to_call():
+    def samples(torch_seed, **options):
+        torch.manual_seed(torch_seed)
+        dataset = ArrayDataset(np.arange(99), sample_fraction=0.2, **options)
+        first = dataset.index.tolist()
+        dataset.sample(0.2)
+        return first, dataset.index.tolist()
 
-    assert sample(0) == sample(0) != sample(1)
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    seeded = ArrayDataset(np.arange(99), sample_fraction=0.2, sample_seed=0)
-    assert sample(0) == sample(1) == seeded.index.tolist()
+    first, second = samples(0, sample_seed=0)
+    assert samples(1) == samples(2, sample_seed=None) == (first, second)
+    assert first != second

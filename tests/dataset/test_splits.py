@@ -37,8 +37,7 @@ def test_splits_cover_the_rows_in_whole_grains_whatever_the_order(
 @given(st.lists(st.integers(1, 60), min_size=3, max_size=6), FRACTIONS, st.booleans())
 def test_stratified_splits_keep_each_class_in_proportion(counts, fractions, shuffle):
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
-    dataset = ArrayDataset(labels, grain_size=4)
-    dataset.shuffle()
+    dataset = ArrayDataset(labels, grain_size=4).subset(slice(None, None, -1))
     parts = dataset.split(fractions, stratify=dataset[:], shuffle=shuffle)
     assert sorted(row for part in parts for row in part.index) == list(range(len(labels)))
     for part in parts:
@@ -78,7 +77,6 @@ def test_labels_go_by_position_and_may_be_missing_text():
 
 def test_a_stratified_sample_keeps_a_rare_class():
     dataset = ArrayDataset(np.array([0] * 97 + [1] * 3))
-    dataset.shuffle()
     dataset.sample(0.1, stratify=dataset[:])
     assert np.bincount(dataset[:]).tolist() == [9, 1]
     with pytest.raises(ValueError, match="subsample=True"):
@@ -115,8 +113,7 @@ def test_too_few_units_and_wrong_lengths_are_errors():
     st.lists(st.booleans(), max_size=60), st.integers(1, 6), st.integers(1, 4), st.integers(3, 60)
 )
 def test_windows_cross_no_gap_and_no_group(kept, size, stride, group_size):
-    dataset = numbered(len(kept)).subset(np.array(kept, bool))
-    dataset.shuffle()
+    dataset = numbered(len(kept)).subset(np.flatnonzero(kept)[::-1])
     expected, run = [], 0
     for row, keep in enumerate(kept):
         run = (run * bool(row % group_size) + 1) * keep

@@ -49,7 +49,7 @@ def fetch(dataset: Any, batched: bool, indices: Any) -> Fetched:
 
 def _to_tensor(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype in TORCH_TYPES:
-        return as_tensor(np.require(value, requirements="CW"))
+        return as_tensor(np.require(np.asarray(value), requirements=["C", "W"]))
     return value
 
 

@@ -133,8 +133,11 @@ def require_batchable(column: Column, as_numpy: bool, pad_value: Any) -> None:
 
 def _converter(spec: Spec, as_numpy: bool, pad_value: Any, in_tuple: bool) -> Convert:
     if spec.kind is Kind.NUMBERS:
-        is_plain = isinstance(spec.dtype, np.dtype) and spec.dtype.char != "Q"
-        return _as_array if as_numpy else torch.from_numpy if is_plain else as_tensor
+        if as_numpy:
+            return _as_array
+        if isinstance(spec.dtype, np.dtype) and spec.dtype.char != "Q":
+            return torch.from_numpy  # This saves a call of Python for each field of each batch.
+        return as_tensor
     if spec.kind is Kind.TEXT:
         return _as_array if as_numpy else _as_tuple if in_tuple else np.ndarray.tolist
     if spec.kind in (Kind.SPARSE, Kind.CSR):

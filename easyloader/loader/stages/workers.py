@@ -41,7 +41,7 @@ class _Mapper(Dataset[Any]):
         return Parcel(item, self._slots, slot)
 
 
-def _unchanged(parcel: Parcel) -> Parcel:
+def _unchanged(parcel: Any) -> Any:
     return parcel
 
 

@@ -44,7 +44,10 @@ class DirectChunks(ChunkedArray):
             for at in np.flatnonzero(~is_direct).tolist():
                 values = self._stored.read(self.regions(chunks[at : at + 1])[0])
                 buffers[at][tuple(map(slice, values.shape))] = values
-            chunks, buffers = chunks[is_direct], [buffers[at] for at in np.flatnonzero(is_direct)]
+            chunks, buffers = (
+                chunks[is_direct],
+                [buffers[at] for at in np.flatnonzero(is_direct).tolist()],
+            )
         self._decode(chunks, buffers)
 
     def _decode(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:

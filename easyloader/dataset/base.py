@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypedDict
 
 import numpy as np
@@ -16,6 +17,7 @@ from easyloader.columns.spans import Windows
 from easyloader.dataset.dtypes import with_dtypes
 from easyloader.dataset.indexing import out_of_range, plain_integers, positions_of, subset_positions
 from easyloader.dataset.labels import codes_of, is_name, one_per_row, refuse_after_shuffle
+from easyloader.dataset.statistics import Stats, stats
 from easyloader.dataset.table import Files, Resources, Samples, Table, Ticket, samples_of
 from easyloader.errors import whole_number
 from easyloader.order import splits
@@ -36,6 +38,8 @@ class DatasetOptions(TypedDict, total=False):
     shuffle_seed: Seed | None
     dtype: Any
     memory_budget: int
+    cache_dir: str | os.PathLike[str] | None
+    categories: Mapping[Any, Any] | None
 
 
 def budget_in(options: DatasetOptions) -> int:
@@ -56,6 +60,8 @@ class Contents:
     files: Files | None = None
     #: The rows of each file, which no window crosses.
     file_lengths: Sequence[int] | None = None
+    #: For each column or key that gives codes, the labels that those stand for.
+    categories: dict[Any, Any] = field(default_factory=dict)
 
 
 class EasyDataset(Dataset[Any]):
@@ -76,6 +82,13 @@ class EasyDataset(Dataset[Any]):
             A cast that changes an integer or overflows is an error.
         memory_budget: Bytes per process for decoded chunks, read-ahead and mixing, shared with
             subsets and splits.
+        cache_dir: A local folder that keeps the decoded rows of compressed or remote sources, for
+            all epochs, loaders, ranks and later runs on this machine.
+        categories: A dict from a column or key to its labels, or to True to find them, sorted. The
+            column then gives int64 codes.
+
+    Attributes:
+        categories: For each column or key that gives codes, the labels that those stand for.
     """
 
     def __init__(
@@ -88,12 +101,17 @@ class EasyDataset(Dataset[Any]):
         shuffle_seed: Seed | None = None,
         dtype: Any = None,
         memory_budget: int = DEFAULT_BUDGET,
+        cache_dir: str | os.PathLike[str] | None = None,
+        categories: Mapping[Any, Any] | None = None,
     ) -> None:
+        if categories is not None:  # A backend that has named columns takes this option itself.
+            raise ValueError(f"{type(self).__name__} does not take categories")
+        self.categories = contents.categories
         fields = with_dtypes(contents.fields, dtype)
         columns = [*leaves(fields), contents.ids]
         require_equal_lengths(columns)
         length = len(contents.ids)
-        ledger = Ledger(budget_in({"memory_budget": memory_budget}), columns)
+        ledger = Ledger(budget_in({"memory_budget": memory_budget}), columns, cache_dir)
         self._resources = Resources(ledger, contents.files)
         self._resources.users.add(self)
         if isinstance(grain_size, str) and grain_size == "auto":
@@ -346,6 +364,15 @@ class EasyDataset(Dataset[Any]):
             auto_window=table.auto_window and self._resources.ledger.fit.window(windows._extent),
         )
         return windows
+
+    def stats(self, field: Any = None, axis: int | tuple[int, ...] | None = 0) -> Stats:
+        """The count, mean, standard deviation, minimum and maximum of a field, leaving out NaN.
+
+        Args:
+            field: The field's position or key. It can be left out if there is only one.
+            axis: The axes of ``dataset[:]`` to reduce, as in NumPy. They must include 0.
+        """
+        return stats(self._table, field, axis)
 
     def close(self) -> None:
         """Release files, memory and threads. Other subsets and splits stay usable."""

@@ -66,7 +66,7 @@ class DFDataset(EasyDataset):
         if not isinstance(df, pd.DataFrame):
             raise TypeError(f"df must be a pandas DataFrame, not {type(df).__name__}")
         self._frame = df.copy(deep=False)
-        self.categories: dict[Hashable, pd.Index[Any]] = {
+        categories: dict[Hashable, pd.Index[Any]] = {
             label: dtype.categories
             for label, dtype in zip(df.columns, df.dtypes, strict=True)
             if isinstance(dtype, pd.CategoricalDtype)
@@ -85,9 +85,8 @@ class DFDataset(EasyDataset):
             places = [place for place in range(df.shape[1]) if place != id_place]
         else:
             places = self._parse(columns)
-        super().__init__(
-            Contents(self._fields_at(places, options.pop("dtype", None)), id_values), **options
-        )
+        fields = self._fields_at(places, options.pop("dtype", None))
+        super().__init__(Contents(fields, id_values, categories=categories), **options)
 
     def _fields_at(self, places: Tree, dtype: Any) -> Tree:
         def build(in_blocks: bool) -> Tree:

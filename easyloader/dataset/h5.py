@@ -39,6 +39,7 @@ class H5Dataset(EasyDataset):
         ids: A key, or an ID for each row. By default, the rows' positions or, with ``*``, the
             members' names.
         locking: Passed to ``h5py.File``.
+        storage_options: For URLs, passed to fsspec.
         options: As for :class:`EasyDataset`.
     """
 
@@ -50,9 +51,10 @@ class H5Dataset(EasyDataset):
         ids: Any = None,
         *,
         locking: bool | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         **options: Unpack[DatasetOptions],
     ) -> None:
-        self._source = source = Source(data_path, locking, budget_in(options))
+        self._source = source = Source(data_path, locking, budget_in(options), storage_options)
         with closed_on_failure(source):
             if isinstance(keys, KeysView | np.ndarray):
                 keys = list(map(str, keys))

@@ -1,5 +1,6 @@
 """A loader over HDF5 files."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from easyloader.dataset import EasyDataset, H5Dataset
@@ -25,10 +26,12 @@ class H5DataLoader(EasyDataLoader[Any]):
         ids: Any = None,
         *,
         locking: bool | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         shuffle: bool | None = False,
         dataset: H5Dataset | None = None,
         **options: Any,
     ) -> None:
         options |= {"dataset": dataset, "shuffle": shuffle}
         source = {"data_path": data_path, "keys": keys, "ids": ids, "locking": locking}
+        source["storage_options"] = storage_options
         super().__init__(dataset_from(H5Dataset, options, **source), **options)

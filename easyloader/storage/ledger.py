@@ -43,7 +43,7 @@ class Lease:
 
 
 class Ledger:
-    def __init__(self, budget: int, columns: Sequence[Column]) -> None:
+    def __init__(self, budget: int, columns: Sequence[Column], cache_dir: Any = None) -> None:
         self.fit = Fit(budget, columns)
         self._leases: list[Lease] = []
         self._has_warned = False

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,5 +32,23 @@ def forwards_to(*targets: Callable[..., Any]) -> Callable[[Function], Function]:
                 named.setdefault(option.name, option)
         function.__signature__ = signature.replace(parameters=list(named.values()))  # type: ignore[attr-defined]
         return function
+
+    return decorate
+
+
+def redirects(target: Callable[..., Any], advice: str) -> Callable[[Function], Function]:
+    """Answer an option that only the target takes with an error that says where it goes."""
+
+    def decorate(function: Function) -> Function:
+        own = inspect.signature(function).parameters
+        misplaced = {option.name for option in options_of(target)} - own.keys()
+
+        @wraps(function)
+        def checked(*arguments: Any, **options: Any) -> Any:
+            if given := misplaced.intersection(options):
+                raise TypeError(f"{min(given)} {advice}")
+            return function(*arguments, **options)
+
+        return cast(Function, checked)
 
     return decorate

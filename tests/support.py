@@ -112,9 +112,11 @@ def ragged(*rows):
     return np.fromiter(map(np.asarray, rows), object, len(rows))
 
 
-def run_python(code, *arguments, timeout=120, **options):
-    """What a program prints, in a process of its own."""
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+def run_script(*arguments, timeout=400, **options):
+    """What Python prints with these arguments. Any ranks that it starts talk over loopback."""
+    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    options.setdefault("env", os.environ | loopback)
+    command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(
         command, capture_output=True, text=True, timeout=timeout, cwd=ROOT, **options
     )
@@ -122,12 +124,15 @@ def run_python(code, *arguments, timeout=120, **options):
     return done.stdout.strip()
 
 
-def torchrun(script, *arguments):
-    """What a script prints when it runs on two ranks that talk over loopback."""
+def run_python(code, *arguments, timeout=120, **options):
+    """What a program prints, in a process of its own."""
+    return run_script("-c", textwrap.dedent(code), *arguments, timeout=timeout, **options)
+
+
+def torchrun(script, *arguments, ranks=2):
+    """What a script prints when it runs on several ranks."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    code = "from torch.distributed.run import main; main()"
-    options = {"timeout": 400, "env": os.environ | loopback}
-    return run_python(code, "--nproc-per-node=2", *address, script, *arguments, **options)
+    launcher = "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"
+    return run_script(*launcher, *address, script, *arguments)

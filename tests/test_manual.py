@@ -52,6 +52,14 @@ def test_each_example_learns(name):
     assert min(accuracies(output)) > 85
 
 
+def test_the_elastic_example_stops_on_two_ranks_and_finishes_on_three(tmp_path):
+    script = ROOT / "examples" / "elastic.py", tmp_path / "run.pt"
+    assert "2 ranks: each row seen 1 to 2 times" in torchrun(*script, "--steps=60")
+    output = torchrun(*script, "--batch-size=8", ranks=3)
+    assert "3 ranks: each row seen 6 to 6 times" in output
+    assert min(accuracies(output)) > 85
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_outside_the_checkout(tmp_path, source):
     offline = ["-q", "--no-deps", "--no-build-isolation", "--no-index"]

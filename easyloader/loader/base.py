@@ -11,6 +11,7 @@ from easyloader.columns.base import Array
 from easyloader.compat import lightning
 from easyloader.compat.draws import Draws
 from easyloader.compat.torch_datasets import table_of
+from easyloader.dataset.base import EasyDataset
 from easyloader.dataset.table import Table
 from easyloader.errors import whole_number
 from easyloader.loader import options
@@ -34,6 +35,7 @@ from easyloader.loader.stages.deliver import Delivery
 from easyloader.loader.stages.workers import Workers
 from easyloader.loader.state import State
 from easyloader.order.seeds import Seed, is_distributed, settle
+from easyloader.signatures import redirects
 
 Batch = TypeVar("Batch", covariant=True)
 
@@ -74,6 +76,7 @@ class EasyDataLoader(DataLoader[Batch]):
         vectorize: False leaves a dataset's own ``__getitem__`` to be called row by row.
     """
 
+    @redirects(EasyDataset.__init__, "is an option of the dataset, so give it when building that")
     def __init__(
         self,
         dataset: Any,

@@ -2,8 +2,8 @@
 
 That loop takes positions from our sampler and hands them to our dataset, a batch at a time. The
 sampler knows the whole epoch, so it makes the first position of each batch a ``Ticket``, which the
-dataset redeems here. The rows then come from the same reader that our own loop uses. Where ranks
-take turns with the batches, the second ticket shows which are this rank's.
+dataset redeems here. The rows then come from the same reader that our own loop uses. It starts at
+the second ticket, which shows which batches are this rank's where ranks take turns.
 """
 
 from collections.abc import Iterator
@@ -50,16 +50,16 @@ class _Foresight:
     ) -> Samples | None:
         if table is not self._ordering.table or asked != foreseen or number <= self._latest:
             return None
-        step = number - self._latest if self._step else 1
+        is_first, step, self._latest = self._latest < 0, number - self._latest, number
+        if is_first:
+            return None
         if step != self._step:
-            self._batches = iter(())  # The last reader gives its lease back first.
+            self._batches, self._step = iter(()), step  # The last reader gives its lease back.
             positions = _EveryNthBatch(self._positions, self._batch_size, number, step)
             epoch = Planned(table, positions, self._batch_size, in_positions=True)
             self._batches = Reader(epoch, self._ordering, table.columns).batches(0)
-        self._latest, self._step = number, step
         blocks = next(self._batches, None)
         if blocks is None or isinstance(blocks, Failed):
-            self._step = 0
             return None  # The dataset reads the batch itself, and raises what is wrong with it.
         return Samples(table, table.order.at(np.array(foreseen)), list(blocks))
 

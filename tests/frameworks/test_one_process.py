@@ -1,10 +1,12 @@
+import math
 import os
+from functools import partial
 
 import lightning as L
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import BatchSizeFinder, ModelCheckpoint
 
 from easyloader import ArrayDataLoader, ArrayDataset, DataLoader
 
@@ -61,6 +63,95 @@ def test_lightning_resumes_from_every_checkpoint(tmp_path, options, limit):
     for checkpoint in tmp_path.glob("*.ckpt"):
         steps = int(checkpoint.stem.split("=")[1])
         assert fit(ckpt_path=checkpoint) == unbroken[steps:], checkpoint.name
+
+
+def fitted(loader, *callbacks, checkpoint=None, module=None, **options):
+    module = module or Recorder()
+    saves = any(isinstance(one, ModelCheckpoint) for one in callbacks)
+    trainer = L.Trainer(callbacks=list(callbacks), enable_checkpointing=saves, **options, **QUIET)
+    trainer.fit(module, loader, ckpt_path=checkpoint)
+    return module
+
+
+class Validating(Recorder):
+    def val_dataloader(self):
+        return [0]
+
+    def validation_step(self, *_):
+        self.seen.append(["validated"])
+
+
+@pytest.mark.parametrize("batch_size", [2, 5, 9, 40])
+@pytest.mark.parametrize("dataset", [ArrayDataset(np.arange(23)), list(range(23))], ids=type)
+def test_lightning_resumes_every_checkpoint_at_another_batch_size(tmp_path, dataset, batch_size):
+    def fit(size, *callbacks, **resume):
+        loader = DataLoader(dataset, size, True, shuffle_seed=0)
+        options = {"max_epochs": 3, "num_sanity_val_steps": 0, "module": Validating()}
+        return fitted(loader, *callbacks, **options, **resume).seen
+
+    unbroken = fit(
+        4,
+        ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1),
+        ModelCheckpoint(tmp_path, "end-{step}", save_top_k=-1),
+    )
+    for name in ("step=1", "step=5", "step=6", "end-step=6", "step=8", "step=12", "step=17"):
+        steps = int(name.split("=")[1])
+        expected = [row for batch in unbroken[steps + steps // 6 :] for row in batch]
+        seen = [
+            row for batch in fit(batch_size, checkpoint=tmp_path / f"{name}.ckpt") for row in batch
+        ]
+        # A checkpoint from an epoch's last step may still owe that epoch's validation.
+        assert seen in ([expected, ["validated", *expected]] if steps % 6 == 0 else [expected]), (
+            name
+        )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"weights": np.arange(20)}, {"shuffle_seed": 0}, {"distributed": True}, {"epoch_size": 12}],
+    ids=lambda options: next(iter(options)),
+)
+def test_lightning_overfits_the_same_batches(options):
+    loader = ArrayDataLoader(np.arange(20), batch_size=2, shuffle=True, **options)
+    assert fitted(loader, max_epochs=3, overfit_batches=2).seen == [[0, 1], [2, 3]] * 3
+
+
+def test_lightning_finds_a_batch_size_at_a_later_epoch(tmp_path):
+    class Later(BatchSizeFinder):
+        def on_fit_start(self, *_):
+            pass
+
+        def on_train_epoch_start(self, trainer, module):
+            if trainer.current_epoch == 1 and module.batch_size == 2:
+                self.scale_batch_size(trainer, module)
+
+    class Tuned(Recorder):
+        batch_size = 2
+
+        def train_dataloader(self):
+            return ArrayDataLoader(np.arange(64), batch_size=self.batch_size, shuffle=True)
+
+    finder = Later(init_val=4, max_trials=2, steps_per_trial=1)
+    module = fitted(None, finder, module=Tuned(), max_epochs=3, default_root_dir=tmp_path)
+    assert module.batch_size > 2
+    last_epoch = module.seen[-math.ceil(64 / module.batch_size) :]
+    assert sorted(row for batch in last_epoch for row in batch) == list(range(64))
+
+
+@pytest.mark.parametrize("options", [{}, {"grain_size": 4}, {"weights": np.arange(30)}])
+def test_ids_follow_lightnings_predictions(options):
+    loader = ArrayDataLoader(np.arange(30), batch_size=8, shuffle=True, **options)
+    predictions = L.Trainer(enable_checkpointing=False, **QUIET).predict(Recorder(), loader)
+    assert torch.cat(predictions).tolist() == loader.ids.tolist() != list(range(30))
+
+
+def test_lightnings_seeder_is_known_to_leave_datasets_alone():
+    from lightning.fabric.utilities.seed import pl_worker_init_function
+
+    tensors = torch.utils.data.TensorDataset(torch.arange(9))
+    seeder = partial(pl_worker_init_function, rank=0)
+    assert DataLoader(tensors, num_workers=1, worker_init_fn=seeder).is_sliced
+    assert not DataLoader(tensors, num_workers=1, worker_init_fn=print).is_sliced
 
 
 def test_lightning_predicts_on_the_sample_that_the_hook_drew():

@@ -1,9 +1,14 @@
+import threading
+from collections import UserDict, defaultdict
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 import torch
 from torch.utils.data import TensorDataset
 
 from easyloader import ArrayDataLoader, DataLoader
+from easyloader.loader.stages.deliver import Delivery
 from tests.support import build, ragged, rows_of
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -56,3 +61,76 @@ def test_pinned_batches(options):
 def test_pinning_without_an_accelerator_warns_as_torch_does():
     with pytest.warns(UserWarning, match="pin_memory"):
         assert len(list(ArrayDataLoader(np.ones(4), pin_memory=True))) == 4
+
+
+@dataclass(frozen=True)
+class Boxes:
+    corners: torch.Tensor
+    name: str = "boxes"
+
+
+class Fields(dict):
+    pass
+
+
+def in_containers(batch):
+    packed = torch.nn.utils.rnn.pack_sequence([batch, batch[:1]])
+    return [packed, UserDict(a=batch), Fields(a=[batch]), Boxes(batch), defaultdict(list, a=batch)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_tensors_move_inside_any_container_which_keeps_its_type(device):
+    (batch,) = ArrayDataLoader(np.ones(3), batch_size=3, transform=in_containers, device=device)
+    assert list(map(type, batch)) == list(map(type, in_containers(torch.ones(3))))
+    packed, user, fields, boxes, default = batch
+    tensors = packed.data, user["a"], fields["a"][0], boxes.corners, default["a"]
+    assert {tensor.device.type for tensor in tensors} == {device}
+    assert packed.batch_sizes.is_cpu
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("stored", "dtype", "sent"),
+    [
+        ("u1", torch.float32, torch.uint8),
+        ("u1", torch.bfloat16, torch.uint8),
+        ("i4", torch.int64, torch.int32),
+        ("i4", torch.float32, torch.float32),
+        ("i1", torch.uint8, torch.uint8),
+    ],
+)
+def test_narrow_types_are_sent_and_widened_on_the_device(monkeypatch, device, stored, dtype, sent):
+    moved, move = [], Delivery._move
+    monkeypatch.setattr(Delivery, "_move", lambda self, x: moved.append(x.dtype) or move(self, x))
+    (batch,) = ArrayDataLoader(
+        np.arange(99, dtype=stored), batch_size=99, dtype=dtype, device=device
+    )
+    assert (moved[0], batch.dtype, batch.device.type) == (sent, dtype, device)
+    assert batch.is_meta or batch.tolist() == list(range(99))
+
+
+@pytest.mark.parametrize("backend", ["array", "contiguous", "gzip"])
+@pytest.mark.parametrize("batch_size", [7, 20_000])
+def test_batches_are_gathered_into_the_memory_that_is_pinned(
+    tmp_path, monkeypatch, backend, batch_size
+):
+    """Ordinary memory stands in for pinned, which only an accelerator's runtime can give."""
+    allocated, threads = set(), set()
+
+    def allocate(shape, dtype):
+        kept.append(tensor := torch.empty(shape, dtype=dtype))
+        allocated.add(tensor.untyped_storage()._cdata)
+        threads.add(threading.current_thread())
+        return tensor
+
+    kept = []
+    monkeypatch.setattr("easyloader.loader.stages.cut.pinned_tensor", allocate)
+    monkeypatch.setattr("easyloader.loader.stages.deliver._can_pin", lambda: True)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *_: tensor)
+    loader = DataLoader(build(backend, tmp_path, 30_000), batch_size, True, pin_memory=True)
+    batches = list(loader)
+    assert rows_of(batches) == loader.index.tolist()
+    assert {
+        one.untyped_storage()._cdata for batch in batches for one in batch.values()
+    } == allocated
+    assert threads == {threading.current_thread()}

@@ -4,6 +4,7 @@ import gc
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -285,3 +286,42 @@ def test_a_collate_fn_gets_unsigned_samples_as_torch_gives_them(dtype):
         for loader in [kind(dataset, 4, sampler=[5, 0, 3, 3, 1], collate_fn=list)]
     )
     assert ours == theirs
+
+
+ODD_INDICES = {
+    "a Series": lambda ds: (data.Subset(ds, pd.Series([3, 4, 5], index=[2, 1, 0])), {}),
+    "tensors of one": lambda ds: (data.Subset(ds, list(torch.arange(4).reshape(4, 1))), {}),
+    "a column": lambda ds: (data.Subset(ds, torch.arange(4).reshape(4, 1)), {}),
+    "bools": lambda ds: (data.Subset(ds, [True, True]), {}),
+    "a dict": lambda ds: (data.Subset(ds, {0: 5, 1: 3}), {}),
+    "scalar tensors": lambda ds: (ds, {"sampler": torch.tensor([3, 1, 2])}),
+    "sampled tensors of one": lambda ds: (ds, {"sampler": torch.arange(4).reshape(4, 1)}),
+    "lists": lambda ds: (ds, {"sampler": [[0, 1], [4, 2], [3, 3]]}),
+    "slices": lambda ds: (ds, {"sampler": [slice(0, 2), slice(3, 5), slice(1, 3)]}),
+    "some of each": lambda ds: (ds, {"sampler": [0, 1, [2], [3], 4]}),
+    "drawn tensors of one": lambda ds: (
+        ds,
+        {"sampler": data.SubsetRandomSampler(torch.arange(4).reshape(4, 1))},
+    ),
+}
+
+
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "collate_fn": noisy_collate}])
+@pytest.mark.parametrize("make", ODD_INDICES.values(), ids=ODD_INDICES)
+def test_indices_that_are_not_plain_integers_give_torchs_batches(make, workers):
+    def batches(loader_class):
+        torch.manual_seed(0)
+        dataset, options = make(tensors(6))
+        return list(loader_class(dataset, 2, **options, **workers))
+
+    assert_same(batches(DataLoader), batches(data.DataLoader))
+
+
+def negate_tensors(worker):
+    dataset = data.get_worker_info().dataset
+    dataset.tensors = tuple(-tensor for tensor in dataset.tensors)
+
+
+def test_a_worker_init_fn_may_change_the_workers_dataset():
+    options = {"num_workers": 1, "worker_init_fn": negate_tensors}
+    compare(lambda: tensors(9), options_for(True, 9, 2, False, **options), None, [None])

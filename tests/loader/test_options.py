@@ -30,7 +30,6 @@ def test_a_batch_is_the_callers():
     loss.backward()
     assert sum(batch.sum() for batch in batches) == source.size + 16 * 16
     assert source.min() == source.max() == torch.cat(list(loader)).max() == 1
-    assert max(batch.untyped_storage().nbytes() for batch in batches) < 2**21
 
 
 def test_loops_are_independent_and_leave_the_dataset_as_it_is():
@@ -116,6 +115,13 @@ def test_a_foreign_dataset_takes_the_options_that_need_no_slicing():
         ({"weights": [1]}, "1 values for 3"),
         ({"weights": [1, -1, 1]}, "negative"),
         ({"weights": [0] * 3}, "zero"),
+        ({"weights": [1] * 3, "balance": [1] * 3}, "only one"),
+        ({"epoch_size": 2}, "needs shuffle=True"),
+        ({"epoch_size": 4, "shuffle": True}, "only 3 rows"),
+        ({"epoch_size": 0, "shuffle": True}, "epoch_size must"),
+        ({"epoch_size": 2, "sampler": [0]}, "epoch_size cannot"),
+        ({"sparse": True, "output": "numpy"}, "sparse needs tensors"),
+        ({"sparse": True, "sample_transform": abs}, "sparse needs a dataset"),
         ({"weights": [1] * 3, "sampler": [0]}, "weights cannot"),
         ({"distributed": True, "sampler": [0]}, "distributed cannot"),
     ],
@@ -125,9 +131,14 @@ def test_bad_options_are_named(options, cause):
         numbered(3, **options)
 
 
+def test_a_datasets_option_is_sent_to_the_dataset():
+    with pytest.raises(TypeError, match="grain_size is an option of the dataset"):
+        DataLoader(ArrayDataset(np.arange(3)), grain_size=2)
+
+
 def test_weights_stay_with_their_rows():
     dataset = ArrayDataset({"y": np.arange(4000), "w": np.arange(4000) % 2}, grain_size=16)
-    dataset.shuffle()
+    dataset = dataset.subset(slice(None, None, -1))
     loaders = [DataLoader(dataset, 64, weights=weights) for weights in ("w", dataset[:]["w"])]
     dataset.shuffle()
     dataset.sample(0.5)

@@ -23,8 +23,13 @@ _POOLED_BYTES = 1 << 15
 
 def pinned_tensor(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """From torch's own allocator, which uses no memory again until a copy from it has ended."""
-    with torch.inference_mode(False):  # The mode may have ended by the time that it is used.
-        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+
+
+def _trainable(empty: Callable[[], Block]) -> Block:
+    """A tensor that is made ahead of its batch may be used once ``inference_mode`` has ended."""
+    with torch.inference_mode(False):
+        return empty()
 
 
 class Cutter:
@@ -47,9 +52,11 @@ class Cutter:
         column = self.column
         shape, dtype = (count, *column.spec.shape), column.spec.dtype
         if self._pins and not for_slab:
-            if isinstance(dtype, torch.dtype):
-                return partial(pinned_tensor, shape, dtype)
-            return lambda: pinned_tensor(shape, TORCH_TYPES[dtype]).numpy()
+            pinned = partial(pinned_tensor, shape, TORCH_TYPES.get(dtype, dtype))
+            is_array = isinstance(dtype, np.dtype)
+            return partial(_trainable, (lambda: pinned().numpy()) if is_array else pinned)
+        if isinstance(dtype, torch.dtype):
+            return partial(_trainable, partial(column.empty, count))
         if not self._pools:
             return partial(column.empty, count)
         if dtype.kind not in "fc" and count * column.row_bytes < _POOLED_BYTES:

@@ -1,12 +1,27 @@
 """Runs the benchmarks, prints them, and with ``--save`` rewrites the figures in the docs."""
 
 import argparse
+import importlib
 import sys
 import warnings
 from fnmatch import fnmatch
 
-from benchmarks import aligned_files, commands, drop_in, limits, loading, mixing, report, sweep  # noqa: F401
+from benchmarks import report
 from benchmarks.harness import CASES, WORK
+
+#: Importing one of these adds its rows.
+MODULES = (
+    "aligned_files",
+    "commands",
+    "drop_in",
+    "limits",
+    "loading",
+    "mixing",
+    "real_runs",
+    "sweep",
+)
+for name in MODULES:
+    importlib.import_module(f"benchmarks.{name}")
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument(
@@ -28,7 +43,8 @@ missed = []
 for key in chosen:
     result = CASES[key]()
     report.show(result)
-    missed += [key] * (not all(figure.met for figure in result.figures))
+    if not all(figure.met for figure in result.figures):
+        missed.append(key)
     if arguments.save:
         report.save(result)
 print(f"missed: {', '.join(missed)}" if missed else "every target was met")

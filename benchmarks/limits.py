@@ -11,13 +11,16 @@ from benchmarks.harness import Figure, Result, case, in_process
 from benchmarks.loading import packed_images
 
 _MEASURING = """
-import json, threading, time, warnings
+import json, multiprocessing, threading, time, warnings
 import easyloader
 warnings.simplefilter("ignore")
 def field(file, name):
     return int(next(line for line in open(file) if line.startswith(name)).split()[1])
 def private():
     return field("/proc/self/status", "RssAnon") * 1024
+def workers_memory():
+    files = [f"/proc/{{one.pid}}/smaps_rollup" for one in multiprocessing.active_children()]
+    return [1024 * (field(file, "Private_Dirty") + field(file, "Pss_Shmem")) for file in files]
 {baseline}
 base = peak = private() if {subtracts} else 0
 def watch():
@@ -73,7 +76,7 @@ def _budgeted(key: str, workload: str, path: Path, budget: int, grain: Any, epoc
     run = measured(_EPOCHS.format(path=str(path), budget=budget, grain=grain, epochs=epochs))
     figures = [
         Figure(
-            "at most", run["peak"] / 1e6, (budget + 8 * 700_000) / 1e6 + 100, "MB", at_most=True
+            "at most", run["peak"] / 1e6, (budget + 4 * 700_000) / 1e6 + 100, "MB", at_most=True
         ),
         Figure("in the last epoch", run["rates"][-1] / 1e3, None, "k rows/s"),
     ]
@@ -199,3 +202,30 @@ def l8() -> Result:
             )
         ],
     )
+
+
+@case
+def l9() -> Result:
+    arrays = "import numpy as np; x = np.ones((10**6, 64), 'f4'); dataset = ArrayDataset(x)"
+    keeping = """
+loader = DataLoader(dataset, 256, True)
+kept = [batch for _ in range(10) for number, batch in enumerate(loader) if number % 100 == 0]
+found["kept"] = sum(batch.nbytes for batch in kept)
+del loader
+"""
+    kept = measured(keeping, f"from easyloader import *; {arrays}")
+    texts = (
+        "import numpy as np; x = np.array([f'text {row}' * 4 for row in range(2 * 10**6)], object)"
+    )
+    with_workers = """
+batches = iter(DataLoader(dataset, 256, True, num_workers=2, transform=len))
+sizes = [max(workers_memory()) for number, _ in zip(range(7800), batches) if number % 700 == 50]
+found["growth"] = sizes[-1] - sizes[0]
+"""
+    run = measured(with_workers, f"from easyloader import *; {texts}; dataset = ArrayDataset(x)")
+    figures = [
+        Figure("of batches kept over 10 epochs", kept["kept"] / 1e6, None, "MB"),
+        Figure("held for them", kept["left"] / 1e6, kept["kept"] / 1e6 + 20, "MB", True),
+        Figure("of growth in a worker, over 2M strings", run["growth"] / 1e6, 5, "MB", True),
+    ]
+    return Result("L9", "kept batches, and text with workers", figures)

@@ -13,8 +13,13 @@ from easyloader.bench.timing import Rate
 FIGURES = ROOT / "docs" / "figures"
 #: The table that each family of rows goes to, in the order that they are run.
 TABLES = {
-    "MHZCTS": "loading",
-    "DG": "drop_in",
+    "MHZCT": "loading",
+    "R": "real_runs",
+    "D": "drop_in",
+    "V": "own_code",
+    "S": "storage",
+    "N": "conventions",
+    "P": "samples",
     "AW": "aligned",
     "K": "commands",
     "LX": "limits",

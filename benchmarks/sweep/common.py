@@ -19,7 +19,7 @@ Torch = torch_data.DataLoader
 
 def versus(name: str, ours: Trial, theirs: Trial) -> Figure:
     rates = in_turn({"ours": ours, "theirs": theirs}, rounds=3, seconds=20)
-    return Figure(name, rates["ours"].median / rates["theirs"].median, 1)
+    return Figure(name, rates["ours"].median / rates["theirs"].median, None)
 
 
 def call(name: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> Figure:

@@ -36,6 +36,11 @@ def unrecorded(loader: Any) -> Iterator[None]:
             vars(loader).pop(f"__pl_{name}", None)
 
 
+def set_sampler(batch_sampler: Any, sampler: Any) -> None:
+    """In a hook Lightning records a plain assignment, and repeats it over its own new sampler."""
+    object.__setattr__(batch_sampler, "sampler", sampler)
+
+
 def is_worker_seeder(function: Any) -> bool:
     """Whether a ``worker_init_fn`` is the one that ``seed_everything(workers=True)`` adds."""
     function = getattr(function, "func", function)

@@ -149,7 +149,7 @@ class EasyDataLoader(DataLoader[Batch]):
         if table is not None:
             options.check_sampler(self, Sampling.of(self, table, self._order))
             if is_ours and self.batch_sampler is not None and not self._order.are_torchs(table):
-                self.batch_sampler.sampler = Shielded(sampler)  # type: ignore[attr-defined, arg-type]
+                lightning.set_sampler(self.batch_sampler, Shielded(sampler_of(self)))
         self._offer_collation(table)
 
     def _take_over_from(self, original: "EasyDataLoader[Any]", sampler: Any) -> Any:

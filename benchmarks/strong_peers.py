@@ -1,4 +1,4 @@
-"""Libraries built for the same job. Each reads 64 random chunks at once and shuffles within them."""
+"""Libraries built for the same job. Most read 64 random chunks at once and shuffle within them."""
 
 import json
 import shutil

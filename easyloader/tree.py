@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections import UserDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import repeat
 from typing import Any, TypeAlias
 
@@ -59,13 +60,17 @@ def map_nested(
         return (
             type(node)(*map(inner, node)) if hasattr(node, "_fields") else tuple(map(inner, node))
         )
-    if isinstance(node, MutableMapping | list):
+    if isinstance(node, dict | UserDict | list):
         mapped: Any = copy.copy(node)
         for key in range(len(node)) if isinstance(node, list) else list(node):
             mapped[key] = inner(node[key])
         return mapped
     if isinstance(node, Mapping):
-        return {key: inner(value) for key, value in node.items()}
+        items = {key: inner(value) for key, value in node.items()}
+        try:
+            return type(node)(items)  # type: ignore[call-arg]
+        except TypeError:
+            return items
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         mapped = copy.copy(node)
         for field in dataclasses.fields(node):

@@ -16,5 +16,10 @@ def set_workers_dataset(dataset: Any) -> None:
     object.__setattr__(get_worker_info(), "dataset", dataset)
 
 
-def stop_persistent_workers(loader: DataLoader[Any]) -> None:
-    loader._iterator = None
+def kept_workers(loader: DataLoader[Any]) -> Any:
+    return loader._iterator
+
+
+def keep_workers(loader: DataLoader[Any], workers: Any) -> None:
+    """Persistent workers live for as long as they are kept here. Lightning clears it at its end."""
+    loader._iterator = workers

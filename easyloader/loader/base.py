@@ -11,6 +11,7 @@ from easyloader.columns.base import Array
 from easyloader.compat import lightning
 from easyloader.compat.draws import Draws
 from easyloader.compat.torch_datasets import table_of
+from easyloader.compat.torch_private import keep_workers, kept_workers
 from easyloader.dataset.base import EasyDataset
 from easyloader.dataset.table import Table
 from easyloader.errors import whole_number
@@ -125,7 +126,6 @@ class EasyDataLoader(DataLoader[Batch]):
         self.rank, self.world_size, self.even_batches = rank, world_size, even_batches
         self.vectorize = vectorize
         self._history = History()
-        self._workers: Workers | None = None
         table, original = table_of(dataset), lightning.loader_being_rebuilt()
         options.check(self, table)
         if isinstance(original, EasyDataLoader) and original.dataset is dataset:
@@ -202,6 +202,8 @@ class EasyDataLoader(DataLoader[Batch]):
         sampling = self._sampling()
         if sampling is None or (not self.in_order and not self._needs_own_sampler(sampling.table)):
             self._progress.pending = None
+            if isinstance(kept_workers(self), Workers):
+                keep_workers(self, None)
             delivery = Delivery.of(self.device, pin=False)
             return super().__iter__() if delivery is None else map(delivery, super().__iter__())
         if self.timeout and not self.num_workers:
@@ -210,9 +212,6 @@ class EasyDataLoader(DataLoader[Batch]):
             raise AssertionError("prefetch_factor must be above 0 when there are workers")
         self._foreign_loops = getattr(sampling.sampler, "foreign_loops", 0)
         return Loop(self, Cursor(self, sampling, self._progress), options.collation_of(self))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_workers": None}
 
     @property
     def is_sliced(self) -> bool:

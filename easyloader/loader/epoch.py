@@ -11,6 +11,7 @@ import zlib
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -126,6 +127,13 @@ class Planned(Epoch):
         self.asked_for(number + 1 + lookahead)
 
 
+@dataclass
+class _Raised:
+    """Stands for a batch at which the sampler raised, however early it was asked."""
+
+    error: Exception
+
+
 def _own_copy(indices: Any) -> Any:
     """Some samplers fill one list again and again, and some yield iterators."""
     if isinstance(indices, torch.Tensor):
@@ -147,16 +155,26 @@ class Streamed(Epoch):
         self._drawn = 0
         self._log: array[int] | None = array("q")
 
-    def indices(self, number: int) -> Any:
+    def _draw_to(self, number: int) -> None:
         while self._drawn <= number:
-            item = next(self._items, END)
+            try:
+                item = next(self._items, END)
+            except Exception as error:
+                item = _Raised(error)
             if item is END:
-                return END
+                return
             item = _own_copy(item) if self._batched else item
             self._waiting[self._drawn] = item, len(self._log or ())
             self._drawn += 1
-            self._remember(item)
-        return self._waiting[number][0]
+            if type(item) is not _Raised:
+                self._remember(item)
+
+    def indices(self, number: int) -> Any:
+        self._draw_to(number)
+        item, _ = self._waiting.get(number, (END, 0))
+        if type(item) is _Raised:
+            raise item.error
+        return item
 
     def _remember(self, item: Any) -> None:
         if self._log is not None:
@@ -193,13 +211,14 @@ class Streamed(Epoch):
 
     def delivered(self, number: int, lookahead: int) -> None:
         if lookahead:
-            self.indices(number + lookahead)
+            self._draw_to(number + lookahead)
         self._waiting.pop(number, None)
 
     def start_at(self, position: int) -> None:
         """Pass over earlier batches, or else draw the first, at which samplers shuffle."""
         for number in range(max(position, 1)):
-            if self.indices(number) is END:
+            self._draw_to(number)
+            if self._drawn <= number:
                 break
             if number < position:
                 self.delivered(number, 0)

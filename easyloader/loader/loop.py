@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from easyloader.compat.torch_private import keep_workers, kept_workers
 from easyloader.dataset.table import Table
 from easyloader.loader.cursor import Cursor
 from easyloader.loader.epoch import END, Epoch, NotRows
@@ -97,8 +98,7 @@ class Loop:
         cursor, table, collation = self._cursor, self._table, self._collation
         first, lookahead = cursor.position, cursor.lookahead
         self._guards = () if lookahead else table.guards
-        if lookahead and epoch.batch_size is None:
-            epoch.indices(first + lookahead - 1)
+        epoch.delivered(first - 1, lookahead)
         dataset = self._loader.dataset
         if not table.is_sliced:
             self._assembles = False
@@ -129,12 +129,12 @@ class Loop:
         loader, cursor, table = self._loader, self._cursor, self._table
         # A later loop takes the persistent workers over; this one then carries on with its own.
         persistent = loader.persistent_workers and not self._has_had_workers
-        workers = loader._workers if persistent else None
-        if workers is None or not workers.can_serve(table, self._collation):
+        workers = kept_workers(loader) if persistent else None
+        if not isinstance(workers, Workers) or not workers.can_serve(table, self._collation):
             size = epoch.batch_size or 0
             workers = Workers(loader, table, self._collation, size, persistent, self._pins)
         if persistent:
-            loader._workers = workers
+            keep_workers(loader, workers)
         self._has_had_workers, workers.client = True, cursor
         self._guards = (partial(workers.works_for, cursor),)
         return workers.batches(items, cursor.worker_seeds)

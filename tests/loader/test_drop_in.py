@@ -325,3 +325,17 @@ def negate_tensors(worker):
 def test_a_worker_init_fn_may_change_the_workers_dataset():
     options = {"num_workers": 1, "worker_init_fn": negate_tensors}
     compare(lambda: tensors(9), options_for(True, 9, 2, False, **options), None, [None])
+
+
+class Breaking(data.Sampler):
+    def __iter__(self):
+        yield from range(6)
+        raise KeyError("the sampler broke")
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize("kind", ["tensors", "arrays", "subclass", "list"])
+def test_a_samplers_error_is_raised_and_never_ends_the_epoch_in_silence(kind, num_workers):
+    loader = DataLoader((SLICED | FOREIGN)[kind](9), 2, sampler=Breaking(), num_workers=num_workers)
+    with pytest.raises(KeyError, match="the sampler broke"):
+        list(loader)

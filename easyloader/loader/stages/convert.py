@@ -101,8 +101,8 @@ def _as_array(block: Block) -> Array:
     return block.cpu().numpy() if isinstance(block, torch.Tensor) else block
 
 
-def _as_tuple(block: Array) -> tuple[Any, ...]:
-    return tuple(block.tolist())
+def _as_sequence(kind: type, block: Array) -> Any:
+    return kind(block.tolist())
 
 
 def _lists(convert: Convert, spec: Spec, block: Array) -> list[Any]:
@@ -139,7 +139,7 @@ def _converter(spec: Spec, as_numpy: bool, pad_value: Any, in_tuple: bool) -> Co
             return torch.from_numpy  # This saves a call of Python for each field of each batch.
         return as_tensor
     if spec.kind is Kind.TEXT:
-        return _as_array if as_numpy else _as_tuple if in_tuple else np.ndarray.tolist
+        return _as_array if as_numpy else partial(_as_sequence, tuple if in_tuple else list)
     if spec.kind in (Kind.SPARSE, Kind.CSR):
         return np.ndarray.tolist if as_numpy else partial(_sparse, spec)
     convert = np.asarray if as_numpy else as_tensor

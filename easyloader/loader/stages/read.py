@@ -27,7 +27,7 @@ from easyloader.loader.stages.cut import Cutter
 from easyloader.order.grid import Ints
 from easyloader.prefetch import Prefetcher, TimedOut
 from easyloader.storage.cache import ChunkCache
-from easyloader.storage.cached import private_caches
+from easyloader.storage.cached import Cached, private_caches
 from easyloader.storage.ledger import DEFAULT_BUDGET, Pattern
 from easyloader.threads import Pool, usable_cores
 from easyloader.tuning import LARGE_BATCH_BYTES, MAPPED_SLAB_BYTES, SLAB_BYTES_A_CORE
@@ -61,6 +61,11 @@ class _Slab(NamedTuple):
     blocks: dict[int, Block]
 
 
+def _is_from_cache(column: Column) -> bool:
+    """A file that has been decoded whole is in memory, but no edit to it has to show."""
+    return any(isinstance(part, Cached) for part in column.walk())
+
+
 def _side_by_side(batches: list[Iterator[Block]]) -> Iterable[Any]:
     return zip(*batches, strict=True)
 
@@ -88,8 +93,8 @@ class Reader:
 
     def batches(self, first: int, assemble: Assemble = _side_by_side) -> Iterator[Any]:
         """Each batch from a number on, or for one that fails, what ``recover`` makes of that."""
-        number = first
-        while True:
+        number, epoch = first, self._epoch
+        while not isinstance(epoch, Planned) or first < epoch.count:
             try:
                 with ExitStack() as stack:
                     for batches in self._run(stack, first):
@@ -151,7 +156,7 @@ class Reader:
                 access is Access.MEMORY and is_large and self._lookahead
             ):
                 self._ahead.append(at)
-            elif access is Access.MAPPED and not is_large:
+            elif not is_large and (access is Access.MAPPED or _is_from_cache(column)):
                 self._mapped.append(at)
 
     def _sizes(self, stack: ExitStack) -> tuple[int, int]:

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from easyloader.compat.torch_private import set_workers_dataset, stop_persistent_workers
+from easyloader.compat.torch_private import keep_workers, set_workers_dataset
 from easyloader.dataset.table import Table
 from easyloader.loader.stages.collate import Collation, Layout
 from easyloader.loader.stages.parcels import Parcel, Slots
@@ -114,7 +114,7 @@ class Workers:
     def close(self) -> None:
         """Stop persistent workers, which hold files open."""
         if self._loader.persistent_workers:
-            stop_persistent_workers(self._loader)
+            keep_workers(self._loader, None)
             self.client = None
 
     def works_for(self, client: object) -> bool:

@@ -23,7 +23,10 @@ from easyloader.dataset.table import Table
 from easyloader.dataset.tensors import TensorColumn
 from easyloader.order.grid import Grid, Ints, offsets_of
 from easyloader.order.orders import Listed, Order, Whole
+from easyloader.storage.ledger import DEFAULT_BUDGET
 from easyloader.tree import Tree, map_tree
+from easyloader.vectorize import Declined, vectorized
+from easyloader.vectorize.values import is_ordinary
 
 _READING_METHODS = ("__getitem__", "__getitems__", "__len__")
 _LAYOUT = attrgetter("shape", "dtype", "requires_grad")
@@ -42,6 +45,10 @@ class Needs:
     vectorize: bool = False
     #: A ``worker_init_fn`` may change each worker's copy of the dataset.
     edited_in_workers: bool = False
+    #: Makes of a position the index that the dataset is given; None if that is not known.
+    index_type: Callable[[int], Any] | None = int
+    #: Bytes for what is decoded from the files that a dataset's own code reads.
+    memory_budget: int = DEFAULT_BUDGET
 
 
 class _Unsliced(Exception):
@@ -78,7 +85,23 @@ def _own_code(dataset: Any) -> str:
 
 
 def _of_own_code(dataset: Any, needs: Needs) -> Table:
-    raise _Unsliced(_own_code(dataset))
+    if not needs.vectorize:
+        raise _Unsliced(f"{_own_code(dataset)}, and vectorize is False")
+    if needs.edited_in_workers:
+        raise _Unsliced(f"{_own_code(dataset)}, and worker_init_fn may change it in each worker")
+    if needs.index_type is None:
+        raise _Unsliced(f"{_own_code(dataset)}, and is given negative indices, or of mixed types")
+    try:
+        return vectorized(
+            dataset,
+            exact_samples=needs.exact_samples,
+            index_type=needs.index_type,
+            memory_budget=needs.memory_budget,
+        )
+    except Declined as declined:
+        raise _Unsliced(
+            f"{_own_code(dataset)}, which is called for each row.\n{declined}"
+        ) from None
 
 
 def _stays(owner: Any, name: str) -> Callable[[], bool]:
@@ -91,7 +114,7 @@ def _of_tensors(dataset: Any, needs: Needs) -> Table:
     tensors = tuple(dataset.tensors)
     if needs.edited_in_workers:
         raise _Unsliced("worker_init_fn may change the tensors in each worker")
-    if not tensors or not all(map(_is_ordinary, tensors)):
+    if not tensors or not all(map(is_ordinary, tensors)):
         raise _Unsliced("a tensor requires gradients, or is not an ordinary dense one")
     if len({len(tensor) for tensor in tensors}) > 1:
         raise _Unsliced("the tensors differ in length")
@@ -110,15 +133,6 @@ def _of_tensors(dataset: Any, needs: Needs) -> Table:
     return Table.plain(fields, len(tensors[0]), guards=(is_current,))
 
 
-def _is_ordinary(tensor: Any) -> bool:
-    return (
-        type(tensor) is torch.Tensor
-        and tensor.layout is torch.strided
-        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
-        and not (tensor.is_conj() or tensor.is_neg())
-    )
-
-
 def positions_in(indices: Any, length: int) -> Ints | None:
     """Plain integers as positions among so many rows; None if they are not that."""
     integers = plain_integers(indices)
@@ -126,6 +140,22 @@ def positions_in(indices: Any, length: int) -> Ints | None:
         return None if integers is None else positions_of(integers, length)
     except IndexError:
         return None  # torch raises its own error, at the batch that holds the index.
+
+
+def index_type_of(indices: Any) -> Callable[[int], Any] | None:
+    """What makes of a position the object that these indices hold for it, if anything does."""
+    if type(indices) is torch.Tensor:
+        is_plain = indices.dtype is torch.int64 and indices.is_cpu and indices.ndim == 1
+        return torch.tensor if is_plain and index_type_of(indices.numpy()) else None
+    if type(indices) is np.ndarray:
+        return indices.dtype.type if indices.dtype.kind in "iu" and (indices >= 0).all() else None
+    if type(indices) is range:
+        return int if min(indices.start, indices.stop + 1) >= 0 else None
+    if type(indices) not in (list, tuple):
+        return None
+    kind, *others = set(map(type, indices)) or {int}
+    is_integer = kind is int or issubclass(kind, np.integer)
+    return kind if is_integer and not others and min(indices, default=0) >= 0 else None
 
 
 def _subset_positions(subset: Any, length: int) -> Ints | None:
@@ -140,6 +170,8 @@ def _subset_positions(subset: Any, length: int) -> Ints | None:
 
 
 def _of_subset(subset: Any, needs: Needs) -> Table:
+    if needs.vectorize and not _reads_as(subset.dataset, TensorDataset):
+        needs = replace(needs, index_type=index_type_of(subset.indices))
     table = table_of(subset.dataset, needs)
     if table is None or not (table.is_sliced or table.resources):
         raise _Unsliced(table.obstacle if table else "the dataset inside the Subset has no length")
@@ -152,6 +184,7 @@ def _of_subset(subset: Any, needs: Needs) -> Table:
 
 def _parts(datasets: Sequence[Any], needs: Needs) -> list[Table]:
     tables = []
+    needs = replace(needs, memory_budget=max(1, needs.memory_budget // max(1, len(datasets))))
     for dataset in datasets:
         table = table_of(dataset, needs)
         if table is None or table.process is not None:

@@ -1,0 +1,56 @@
+"""Why a method is not run by the batch, in words that its author can act on."""
+
+from typing import Any, NamedTuple
+
+MOVE_IT = (
+    "Do this once in __init__, or move it to the loader's sample_transform (for each sample) or "
+    "transform (for each batch)."
+)
+MOVE_RANDOMNESS = (
+    "Move the augmentation to the loader's sample_transform, or to its transform if it can take a "
+    "whole batch."
+)
+KEEP_STATE_OUTSIDE = "Keep counts, logs and caches outside __getitem__."
+MAKE_ROWS_ALIKE = (
+    "Give every row the same type and shape, or use an ArrayDataset with the loader's pad_value."
+)
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+    text: str
+
+
+class Declined(Exception):
+    """The method is not proven to give the same by the batch."""
+
+    def __init__(self, reason: str, advice: str = MOVE_IT) -> None:
+        super().__init__(reason)
+        self.reason, self.advice = reason, advice
+        self.place: Place | None = None
+        #: Whether the reason already names the library's object that the user called.
+        self.names_callee = False
+
+    def __str__(self) -> str:
+        lines = [f"{self.reason[0].upper()}{self.reason[1:]}."]
+        if self.place is not None:
+            file, line, text = self.place
+            lines = [f'File "{file}", line {line}', f"    {text}", *lines]
+        if self.advice:
+            lines.append(self.advice)
+        return "\n".join(lines)
+
+
+class UnlikeExample(Exception):
+    """A batch holds a row for which the steps may not give what the method gives."""
+
+
+def no_rule_for(name: str) -> Declined:
+    if "rand" in name.lower():
+        return Declined(f"it calls {name}, which is random", MOVE_RANDOMNESS)
+    return Declined(f"it calls {name}, which is not known to give the same for a whole batch")
+
+
+def type_name(value: Any) -> str:
+    return type(value).__name__

@@ -1,0 +1,128 @@
+"""Rules for calls that only move values about.
+
+The call is made once more, on arrays that hold their own positions. What comes out says where each
+value of the result is from, whatever the call's arguments meant.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from easyloader.columns.base import Array
+from easyloader.vectorize.conversions import cast, numbers_of, reshaped
+from easyloader.vectorize.declined import Declined
+from easyloader.vectorize.steps import Step
+from easyloader.vectorize.trace import Call
+from easyloader.vectorize.values import Numbers, as_numpy, like
+
+#: Rows with more values than this have nothing to gain, and their positions would take long.
+_LARGEST_ROW = 1 << 22
+
+
+def rearrange(call: Call) -> Any:
+    _require_only_axes(call)
+    if not call.varies:
+        return call.constant()
+    value = numbers_of(call.trace, call.args[0])
+    call = call.on(value)
+    return moved(value, call.example(), lambda positions: _made_on(call, positions))
+
+
+def _require_only_axes(call: Call) -> None:
+    """A type would reinterpret the values, and an order such as "K" depends on their layout."""
+    call.require_plain_options()
+    for option in call.trace.leaves((*call.args[1:], *call.kwargs.values())):
+        if isinstance(option, str | type | np.dtype | torch.dtype):
+            raise Declined(f"it rearranges an array with the option {option!r}")
+
+
+def _made_on(call: Call, first: Any) -> Any:
+    examples = call.trace.examples
+    return call.function(first, *examples(call.args[1:]), **examples(call.trace.own(call.kwargs)))
+
+
+def moved(value: Numbers, example: Any, move: Callable[[Any], Any]) -> Any:
+    """What a function that only moves values makes of them; ``example`` is its real result."""
+    mapping = move(_positions(value, 0))
+    if type(example) in (tuple, list):
+        pairs = zip(example, mapping, strict=True)
+        return type(example)(_mapped(value, one, as_numpy(own)) for one, own in pairs)
+    return _mapped(value, example, as_numpy(mapping))
+
+
+def _mapped(value: Numbers, example: Any, mapping: Array) -> Numbers:
+    step = _selection(value.step, mapping, math.prod(value.shape))
+    result = Numbers(example, step, value.memory)
+    if result.dtype != value.dtype.newbyteorder("=") and result.dtype != value.dtype:
+        raise Declined("it changes the values' type as it rearranges them")
+    return result
+
+
+def join(call: Call) -> Any:
+    """``cat``, ``stack`` and their like, whose first argument lists the arrays."""
+    _require_only_axes(call)
+    if not call.varies:
+        return call.constant()
+    trace = call.trace
+    values = [numbers_of(trace, one, _type_of(trace.examples(one))) for one in _listed(call)]
+    example = call.example()
+    dtype, sizes = as_numpy(example).dtype, [math.prod(value.shape) for value in values]
+    if dtype == np.float16 and any(value.dtype != dtype for value in values):
+        raise Declined("it joins float16 with another type")
+    starts = np.cumsum([0, *sizes]).tolist()
+    mapping = as_numpy(_made_on(call, list(map(_positions, values, starts))))
+    steps = tuple(cast(trace, value, dtype).step for value in values)
+
+    def side_by_side(*blocks: Array) -> Array:
+        rows = len(blocks[0])
+        return np.concatenate([one.reshape(rows, size) for one, size in zip(blocks, sizes)], 1)  # noqa: B905
+
+    return Numbers(example, _selection(Step(side_by_side, steps), mapping, starts[-1]))
+
+
+def _listed(call: Call) -> list[Any]:
+    if type(call.args[0]) not in (list, tuple):
+        raise Declined("it joins arrays that are not listed in the method")
+    return call.trace.members(call.args[0])
+
+
+def _type_of(example: Any) -> np.dtype[Any]:
+    return as_numpy(example).dtype
+
+
+def _positions(value: Numbers, start: int) -> Any:
+    if (size := math.prod(value.shape)) > _LARGEST_ROW:
+        raise Declined(f"it rearranges rows of more than {_LARGEST_ROW} values")
+    return like(value.example, np.arange(start, start + size).reshape(value.shape))
+
+
+def _selection(step: Step, mapping: Array, size: int) -> Step:
+    """The step that puts in each place the value at the position that the mapping has there."""
+    shape, flat = mapping.shape, mapping.ravel()
+    if len(flat) == size and np.array_equal(flat, np.arange(size)):
+        return reshaped(step, shape)
+    if (strides := _strides_of(mapping)) is None:
+        return Step(lambda block: block.reshape(len(block), size).take(mapping, 1), (step,))
+    first = int(flat[0])
+
+    def view(block: Array) -> Array:
+        width = block.itemsize
+        steps = [size * width, *[stride * width for stride in strides]]
+        memory = np.ascontiguousarray(block)
+        return np.ndarray((len(block), *shape), block.dtype, memory, first * width, steps)
+
+    return Step(view, (step,))
+
+
+def _strides_of(mapping: Array) -> list[int] | None:
+    """How far the position moves along each axis, if that is the same everywhere."""
+    strides = []
+    for axis in range(mapping.ndim):
+        moves = np.diff(mapping, axis=axis)
+        strides.append(int(moves.flat[0]) if moves.size else 0)
+        if not mapping.size or (moves != strides[-1]).any():
+            return None
+    return strides

@@ -1,0 +1,139 @@
+"""From a dataset with its own ``__getitem__`` to a table."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from easyloader.dataset.table import Table
+from easyloader.order.grid import Ints
+from easyloader.storage.ledger import DEFAULT_BUDGET
+from easyloader.tree import Tree, map_tree
+from easyloader.vectorize.attributes import side_effect, special_method, undo
+from easyloader.vectorize.calls import apply
+from easyloader.vectorize.conversions import cast
+from easyloader.vectorize.declined import MAKE_ROWS_ALIKE, Declined
+from easyloader.vectorize.files import Files
+from easyloader.vectorize.samples import columns_of, compare, fields_of
+from easyloader.vectorize.steps import Chosen
+from easyloader.vectorize.trace import MOST_CASES, Cases, Trace, too_many_cases
+from easyloader.vectorize.values import Numbers, as_numpy
+from easyloader.vectorize.watch import Watch
+
+
+def vectorized(
+    dataset: Any,
+    *,
+    exact_samples: bool = False,
+    index_type: Callable[[int], Any] = int,
+    memory_budget: int = DEFAULT_BUDGET,
+) -> Table:
+    """The dataset's samples as columns, or ``Declined``. The dataset is left as it was found.
+
+    Args:
+        dataset: Any object with ``__getitem__`` and ``__len__``.
+        exact_samples: The columns must split into the very objects that the method returns.
+        index_type: Makes of a position the index that the method would be given.
+        memory_budget: Bytes for what is decoded from files.
+    """
+    files = Files(dataset, memory_budget)
+    attempt = _Attempt(dataset, len(dataset), exact_samples, index_type, Watch(), files)
+    try:
+        table = attempt.table()
+        files.keep()
+    except Declined as declined:
+        raise declined.with_traceback(None) from None
+    except Exception as error:  # If it is the method's own, torch raises it in its own time.
+        raise Declined(f"trying it on a few rows raised {error!r:.200}", "") from None
+    finally:
+        files.let_go()
+    return table
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    dataset: Any
+    length: int
+    is_exact: bool
+    index_type: Callable[[int], Any]
+    watch: Watch
+    files: Files
+
+    def table(self) -> Table:
+        if not self.length:
+            raise Declined("the dataset is empty", "")
+        if getattr(self.dataset, "__getitems__", None):
+            raise Declined("it has its own __getitems__, which torch calls for each batch", "")
+        self.watch.same(type, self.dataset)
+        self.watch.same(_default_dtype, None)
+        fields = self._chosen(self._cases())
+        if not self.watch.holds():
+            raise side_effect()
+        return Table.plain(
+            fields,
+            self.length,
+            resources=self.files.resources(self.length),
+            guards=(self.watch.holds,),
+            has_own_code=True,
+        )
+
+    def _cases(self) -> list[tuple[range | Ints, Tree]]:
+        """Sets of rows that each take one way through the method, with their columns."""
+        waiting: list[range | Ints] = [range(self.length)]
+        cases = []
+        while waiting:
+            rows = waiting.pop(0)
+            try:
+                cases.append((rows, self._columns(rows)))
+            except Cases as split:
+                waiting += split.rows
+            if len(cases) + len(waiting) > MOST_CASES:
+                raise too_many_cases()
+        return cases
+
+    def _chosen(self, cases: list[tuple[range | Ints, Tree]]) -> Tree:
+        trees = [tree for _, tree in cases]
+        if len(trees) == 1:
+            return trees[0]
+        forms = [map_tree(lambda column: column.spec, tree) for tree in trees]
+        if any(form != forms[0] for form in forms):
+            raise Declined("its samples differ in structure, type or shape", MAKE_ROWS_ALIKE)
+        choices = np.empty(self.length, np.uint8)
+        for choice, (rows, _) in enumerate(cases):
+            choices[rows] = choice
+        return map_tree(lambda *parts: Chosen(parts, choices), *trees)
+
+    def _columns(self, rows: range | Ints) -> Tree:
+        first, again = (Trace(rows, self.watch, self.files, apply) for _ in range(2))
+        try:
+            trace, fields = first, self._evaluate(first)
+            if first.edits:  # It has opened a file, and must now do the same without doing that.
+                trace, at_first_use, fields = again, fields, self._evaluate(again)
+                if again.edits or _outline(first, at_first_use) != _outline(again, fields):
+                    raise side_effect()
+            columns = columns_of(fields, trace.checks, self.length)
+            compare(columns, rows, lambda row: self.dataset[self.index_type(row)], self.is_exact)
+            return columns
+        finally:
+            undo(again.edits)
+            undo(first.edits)
+
+    def _evaluate(self, trace: Trace) -> Tree:
+        example = self.index_type(int(trace.rows[0]))
+        index = cast(trace, Numbers(0, trace.index), as_numpy(example).dtype)
+        # The method gives its own warnings, from its own lines, when it is compared.
+        with warnings.catch_warnings(action="ignore"):
+            method = special_method(trace, self.dataset, "__getitem__")
+            sample = trace.call(method, Numbers(example, index.step))
+            return fields_of(trace, sample, self.is_exact)
+
+
+def _outline(trace: Trace, fields: Tree) -> tuple[Any, ...]:
+    return len(trace.checks), map_tree(lambda field: field.spec, fields)
+
+
+def _default_dtype(_: None) -> torch.dtype:
+    return torch.get_default_dtype()

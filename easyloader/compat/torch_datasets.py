@@ -6,7 +6,7 @@ fields, and says why.
 
 import weakref
 from collections.abc import Callable, Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter, is_
 from typing import Any
 
@@ -45,8 +45,8 @@ class Needs:
     vectorize: bool = False
     #: A ``worker_init_fn`` may change each worker's copy of the dataset.
     edited_in_workers: bool = False
-    #: Makes of a position the index that the dataset is given; None if that is not known.
-    index_type: Callable[[int], Any] | None = int
+    #: What the dataset's indices are drawn from, since its own code sees their type and sign.
+    indices: Any = field(default=(), compare=False)
     #: Bytes for what is decoded from the files that a dataset's own code reads.
     memory_budget: int = DEFAULT_BUDGET
 
@@ -89,19 +89,17 @@ def _of_own_code(dataset: Any, needs: Needs) -> Table:
         raise _Unsliced(f"{_own_code(dataset)}, and vectorize is False")
     if needs.edited_in_workers:
         raise _Unsliced(f"{_own_code(dataset)}, and worker_init_fn may change it in each worker")
-    if needs.index_type is None:
+    if (index_type := index_type_of(needs.indices)) is None:
         raise _Unsliced(f"{_own_code(dataset)}, and is given negative indices, or of mixed types")
     try:
         return vectorized(
             dataset,
             exact_samples=needs.exact_samples,
-            index_type=needs.index_type,
+            index_type=index_type,
             memory_budget=needs.memory_budget,
         )
     except Declined as declined:
-        raise _Unsliced(
-            f"{_own_code(dataset)}, which is called for each row.\n{declined}"
-        ) from None
+        raise _Unsliced(f"{_own_code(dataset)}.\n{declined}") from None
 
 
 def _stays(owner: Any, name: str) -> Callable[[], bool]:
@@ -170,9 +168,7 @@ def _subset_positions(subset: Any, length: int) -> Ints | None:
 
 
 def _of_subset(subset: Any, needs: Needs) -> Table:
-    if needs.vectorize and not _reads_as(subset.dataset, TensorDataset):
-        needs = replace(needs, index_type=index_type_of(subset.indices))
-    table = table_of(subset.dataset, needs)
+    table = table_of(subset.dataset, replace(needs, indices=subset.indices))
     if table is None or not (table.is_sliced or table.resources):
         raise _Unsliced(table.obstacle if table else "the dataset inside the Subset has no length")
     positions = _subset_positions(subset, len(table.order))

@@ -18,7 +18,14 @@ from easyloader.vectorize.conversions import EXACT_INTEGERS, cast, numbers_of, r
 from easyloader.vectorize.declined import Declined
 from easyloader.vectorize.steps import Line, Step
 from easyloader.vectorize.trace import Call, Trace
-from easyloader.vectorize.values import PYTHON_NUMBERS, Numbers, PerRow, as_numpy, is_array
+from easyloader.vectorize.values import (
+    PYTHON_NUMBERS,
+    Numbers,
+    PerRow,
+    as_numpy,
+    example_of,
+    is_array,
+)
 
 COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 #: Over a range of integers, these are greatest and least at its ends.
@@ -97,12 +104,12 @@ def edit(ufunc: np.ufunc, call: Call) -> Numbers:
 
 
 def _is_tensor(value: Any) -> bool:
-    return type(value.example if isinstance(value, PerRow) else value) is torch.Tensor
+    return type(example_of(value)) is torch.Tensor
 
 
 def _working_type(ufunc: np.ufunc, operands: list[Any], example: Any) -> np.dtype[Any]:
     """The type in which the values are combined, if all libraries then give the same bits."""
-    examples = [one.example if isinstance(one, Numbers) else one for one in operands]
+    examples = [example_of(one) for one in operands]
     in_torch = any(type(one) is torch.Tensor for one in examples)
     if any(not is_array(one) and not np.isscalar(one) for one in examples):
         raise Declined("it calculates with something other than numbers and arrays")

@@ -80,6 +80,8 @@ def plain_attribute(trace: Trace, owner: Any, name: str) -> Any:
         raise Declined(f"{kind.__name__} has its own __getattribute__")
     if issubclass(kind, type):
         return _bound(trace, class_attribute(trace, owner, name), None, owner)
+    if name == "__dict__":
+        return vars(owner)
     found = class_attribute(trace, kind, name)
     if type(found) in _FIELDS:
         return trace.watch.same(getattr, owner, name)

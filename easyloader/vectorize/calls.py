@@ -16,7 +16,7 @@ from easyloader.vectorize.frames import Cells
 from easyloader.vectorize.interpreter import Closure, closure_of
 from easyloader.vectorize.rules import METHODS, rule_for
 from easyloader.vectorize.trace import Call, Trace
-from easyloader.vectorize.values import Method, PerRow
+from easyloader.vectorize.values import Method, PerRow, example_of
 from easyloader.vectorize.vision import Picture
 
 #: Nothing in these is made only of allowed steps, so their source is not worth reading.
@@ -112,7 +112,7 @@ def _class_of(owner: Any, example: Any) -> str:
 
 
 def _call_method(call: Call, owner: Any, name: str) -> Any:
-    trace, example = call.trace, owner.example if isinstance(owner, PerRow) else owner
+    trace, example = call.trace, example_of(owner)
     if (rule := METHODS.get((_class_of(owner, example), name))) is not None:
         if name == "join":  # It takes any iterable, which an example cannot be made of.
             call = call.on(tuple(protocols.items(trace, *call.args)))

@@ -6,13 +6,13 @@ from types import FunctionType
 from typing import Any
 
 from easyloader.vectorize import frames, hdf5, protocols
-from easyloader.vectorize.attributes import Super, side_effect
+from easyloader.vectorize.attributes import side_effect
 from easyloader.vectorize.declined import Declined, no_rule_for, type_name
 from easyloader.vectorize.frames import Cells
 from easyloader.vectorize.lists import Objects
 from easyloader.vectorize.protocols import items, iterator, label, subscript
 from easyloader.vectorize.trace import LONGEST_LOOP, Call, Trace
-from easyloader.vectorize.values import Method, PerRow
+from easyloader.vectorize.values import Method, example_of
 from easyloader.vectorize.watch import MISSING
 
 Rule = Callable[[Call], Any]
@@ -28,13 +28,14 @@ def about_type(call: Call) -> Any:
     value, *classes = call.args
     if call.function is type and classes:
         raise no_rule_for("type")
-    if isinstance(value, Method | Super) or (isinstance(value, Cells) and value.indexer):
-        raise Declined("it asks for the type of a method")
+    is_stand_in = type(example_of(value)).__module__.startswith(__package__)
+    if is_stand_in or (isinstance(value, Cells) and value.indexer):
+        raise Declined("it asks for the type of a method or a view")
     for one in call.trace.leaves(tuple(classes)):
         check = getattr(type(one), "__instancecheck__", None)
         if type(check) is FunctionType and check.__module__ not in ("abc", "typing"):
             raise Declined(f"it calls the instance check of {one.__name__}")
-    return call.function(value.example if isinstance(value, PerRow) else value, *classes)
+    return call.function(example_of(value), *classes)
 
 
 def collect(call: Call) -> Any:
@@ -60,7 +61,7 @@ def mapped(trace: Trace, function: Any, *sequences: Any) -> Any:
 
 def pairs_of(trace: Trace, source: Any) -> list[tuple[Any, Any]]:
     """The keys and values that ``dict(source)`` would have."""
-    if hasattr(type(source.example if isinstance(source, PerRow) else source), "keys"):
+    if hasattr(type(example_of(source)), "keys"):
         keys = items(trace, trace.call(protocols.attribute(trace, source, "keys")))
         return [(label(trace, key), subscript(trace, source, key)) for key in keys]
     pairs = [items(trace, pair) for pair in items(trace, source)]
@@ -81,7 +82,7 @@ def get_attribute(trace: Trace, owner: Any, name: Any, default: Any = MISSING) -
 def has_attribute(trace: Trace, owner: Any, name: Any) -> bool:
     value = protocols.attribute(trace, owner, label(trace, name))
     if isinstance(value, Method):
-        return hasattr(type(owner.example if isinstance(owner, PerRow) else owner), name)
+        return hasattr(type(example_of(owner)), name)
     return value is not MISSING
 
 

@@ -11,7 +11,15 @@ from easyloader.columns.base import Array
 from easyloader.vectorize.declined import Declined, UnlikeExample, type_name
 from easyloader.vectorize.steps import Step
 from easyloader.vectorize.trace import Call, Trace, repeated
-from easyloader.vectorize.values import Memory, Numbers, PerRow, as_numpy, is_array, is_numeric
+from easyloader.vectorize.values import (
+    Memory,
+    Numbers,
+    PerRow,
+    as_numpy,
+    example_of,
+    is_array,
+    is_numeric,
+)
 
 #: Integers up to this size are exact as Python floats.
 EXACT_INTEGERS = 2**53
@@ -27,9 +35,10 @@ def convert(call: Call) -> Any:
         kind = getattr(example, "dtype", type_name(example))
         raise Declined(f"it makes values of type {kind}, which are not plain numbers")
     trace, dtype = call.trace, as_numpy(example).dtype
-    value = numbers_of(trace, call.args[0], dtype)
-    if dtype == np.float16 and type(example) is torch.Tensor:  # torch rounds twice on the way.
-        value = cast(trace, value, np.dtype(np.float32)) if value.dtype != dtype else value
+    is_half = dtype == np.float16 and type(example) is torch.Tensor
+    value = numbers_of(trace, call.args[0], np.dtype(float) if is_half else dtype)
+    if is_half and not np.can_cast(value.dtype, np.float32):
+        raise Declined("it goes from a wide type to float16, which torch rounds in its own way")
     step = cast(trace, value, dtype).step
     if (shape := as_numpy(example).shape) != value.shape:
         step = reshaped(step, shape)
@@ -46,7 +55,7 @@ def copy(call: Call) -> Any:
 
 def construct(call: Call) -> Any:
     """``torch.Tensor`` and its like, which take an integer as the size of unfilled memory."""
-    data = call.args[0].example if isinstance(call.args[0], PerRow) else call.args[0]
+    data = example_of(call.args[0])
     if type(data) not in (list, tuple) and not (is_array(data) and data.ndim):
         raise Declined(
             "it gives a tensor's constructor a single number, which may be taken as a size",

@@ -68,7 +68,9 @@ class Files:
         sources = _Sources([one for one in self._used.values() if isinstance(one, Source)])
 
         def make() -> Resources:
-            return Resources(Ledger(self.budget, [Counting(range(length)), *columns]), sources)
+            resources = Resources(Ledger(self.budget, [Counting(range(length)), *columns]), sources)
+            resources.held = _Loops(sources.release)
+            return resources
 
         return (self._once((length, self.budget, *columns), make),)
 
@@ -91,6 +93,18 @@ class Files:
             if isinstance(file, h5py.File) and is_fixed(file):
                 file.close()
         self.opened.clear()
+
+
+class _Loops(weakref.WeakSet[Any]):
+    """The files are let go when a loop is, since the user has no way to close our hold on them."""
+
+    def __init__(self, release: Callable[[], None]) -> None:
+        super().__init__()
+        self._release = release
+
+    def add(self, item: Any) -> None:
+        super().add(item)
+        weakref.finalize(item, self._release).atexit = False
 
 
 class _Sources:

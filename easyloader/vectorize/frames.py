@@ -139,6 +139,8 @@ def reformed(call: Call) -> Any:
         raise Declined("it reads a column that NumPy cannot hold")
     if type(example) is list and not _is_row(cells):
         raise Declined("it makes a list of several rows")
+    if call.function is pd.Series.astype and example.dtype.kind not in "biuf":
+        raise Declined("it converts cells to something other than numbers")
     result = cells.becoming(example)
     if type(example) is not np.ndarray or not is_numeric(example):
         return result
@@ -255,7 +257,7 @@ def _objects_in(trace: Trace, cells: Cells, column: int) -> PerRow:
     values = storage.values(trace, storage.homes[column])
     if isinstance(values, np.ndarray):
         values = values[storage.places[column]]
-    if rows is None or (place := trace.example_of(rows)).ndim:
+    if rows is None or (place := trace.in_example(rows)).ndim:
         raise Declined("it reads several rows of a column that does not hold plain numbers")
     step = Step(lambda block: [values[row] for row in block.tolist()], (rows,), is_live=True)
     return from_objects(trace, values[int(place)], step)
@@ -264,7 +266,7 @@ def _objects_in(trace: Trace, cells: Cells, column: int) -> PerRow:
 def _read(trace: Trace, cells: Cells, rows: Step, dtype: np.dtype[Any]) -> Numbers:
     """The cells as one type, with one gather for each block that holds some of them."""
     storage, columns = cells.storage, np.atleast_1d(cells.columns)
-    homes, shape = storage.homes[columns], trace.example_of(rows).shape
+    homes, shape = storage.homes[columns], trace.in_example(rows).shape
     steps, targets = [], []
     for home in np.unique(homes).tolist():
         values, own = storage.values(trace, home), np.flatnonzero(homes == home)

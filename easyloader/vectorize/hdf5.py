@@ -122,7 +122,7 @@ def _read_rows(trace: Trace, dataset: h5py.Dataset, key: Any) -> PerRow:
         return _text(trace, example, step, dataset.ndim == 1)
     if not rest:
         return Numbers(example, step)
-    whole = Numbers(np.zeros(trace.example_of(rows).shape + dataset.shape[1:], dataset.dtype), step)
+    whole = Numbers(np.zeros(trace.in_example(rows).shape + dataset.shape[1:], dataset.dtype), step)
     return rest_of(trace, whole, entries, example)
 
 
@@ -140,7 +140,7 @@ def read_member(trace: Trace, member: Member, key: Any) -> PerRow:
         example, node.dtype, node.shape, known if type(known) is tuple else (known,)
     )
     column, row_of = _members(trace, member.root, paths)
-    step = _stored(column, trace.step(row_of, paths, is_live=True), node)
+    step = _stored(column, trace.step(row_of, paths), node)
     if not is_numeric(example):
         return _text(trace, example, step, not node.ndim)
     return moved(Numbers(np.zeros(node.shape, node.dtype), step), example, lambda at: at[known])

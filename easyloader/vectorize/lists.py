@@ -18,7 +18,7 @@ from easyloader.columns.base import Array
 from easyloader.vectorize.conversions import numbers_of
 from easyloader.vectorize.declined import Declined, UnlikeExample, type_name
 from easyloader.vectorize.steps import Step
-from easyloader.vectorize.trace import LONGEST_LOOP, Call, Trace
+from easyloader.vectorize.trace import Call, Trace, places_in_row
 from easyloader.vectorize.values import (
     Memory,
     Numbers,
@@ -32,6 +32,7 @@ from easyloader.vectorize.values import (
 
 #: torch copies fewer values than this on the calling thread, without OpenMP.
 _SERIAL_VALUES = 32_000
+_CONTAINERS = (list, tuple, dict)
 _FORM = attrgetter("dtype", "shape")
 
 
@@ -40,6 +41,12 @@ class Objects(PerRow):
     """An object of the example's type in every row. Its step gives a list."""
 
     step: Step
+
+    def plain_example(self) -> Any:
+        example = self.example
+        if not (is_immutable(example) or is_array(example) or isinstance(example, _CONTAINERS)):
+            raise Declined(f"it uses each row's {type_name(example)}, which is not plain data")
+        return example
 
     def numbers(self, trace: Trace, dtype: np.dtype[Any] | None = None) -> Numbers:
         example = self.example
@@ -53,7 +60,7 @@ class Objects(PerRow):
         if len(set(map(type, leaves))) == 1 and not is_array(leaves[0]) and is_numeric(leaves[0]):
             values = np.array(example, as_numpy(leaves[0]).dtype)
             return Numbers(values, trace.step(_list_reader(example, shape, values), self.step))
-        return numbers_of(trace, self.items(trace), dtype)
+        return numbers_of(trace, trace.own(self.items(trace)), dtype)
 
     def items(self, trace: Trace) -> list[Any]:
         """The items of a sequence, or the keys of a dict, which all rows must have alike."""
@@ -61,9 +68,7 @@ class Objects(PerRow):
         if type(example) is dict:
             trace.assume(Step(lambda dicts: list(map(list, dicts)), (self.step,)), list(example))
             return trace.examples(trace.own(list(example)))
-        if self.length(trace) > LONGEST_LOOP:
-            raise Declined(f"it goes through more than {LONGEST_LOOP} items for each row")
-        return [item_of(trace, self, place) for place in range(len(example))]
+        return [item_of(trace, self, place) for place in places_in_row(self.length(trace))]
 
     def length(self, trace: Trace) -> int:
         trace.assume(Step(lambda block: list(map(len, block)), (self.step,)), len(self.example))
@@ -118,7 +123,9 @@ def each(call: Call) -> Any:
         function = partial(function, **trace.examples(trace.own(call.kwargs)))
     inputs = [objects_of(trace, one) for one in call.args]
     step = trace.step(lambda *blocks: list(map(function, *blocks)), *inputs, calculates=True)
-    return from_objects(trace, call.example(), step)
+    if is_array(example := call.example()):  # It may be one of the arguments, under a new name.
+        raise Declined("it chooses one of several tensors by their values")
+    return from_objects(trace, example, step)
 
 
 def read_container(trace: Trace, container: Any, key: Any) -> PerRow:
@@ -126,6 +133,8 @@ def read_container(trace: Trace, container: Any, key: Any) -> PerRow:
     known = trace.examples(key)
     if isinstance(container, dict) and known not in container:  # A defaultdict would add it.
         raise KeyError(known)
+    if trace.owns(container):  # The method may go on to change it.
+        container = trace.examples(container)
     keys = objects_of(trace, key)
     # A missing key gives None, which is not of the example's type.
     fetch = container.get if isinstance(container, dict) else container.__getitem__

@@ -14,20 +14,30 @@ from easyloader.vectorize.attributes import side_effect
 from easyloader.vectorize.containers import join_sequences
 from easyloader.vectorize.conversions import convert, copy, numbers_of, within
 from easyloader.vectorize.declined import Declined, no_rule_for, type_name
+from easyloader.vectorize.hdf5 import NODES
 from easyloader.vectorize.lists import Objects, each
 from easyloader.vectorize.protocols import items, layout_of, settled
 from easyloader.vectorize.steps import Step
 from easyloader.vectorize.trace import Call
-from easyloader.vectorize.values import Numbers, PerRow, is_array, is_immutable, is_numeric
-
-
-def _example(value: Any) -> Any:
-    return value.example if isinstance(value, PerRow) else value
+from easyloader.vectorize.values import (
+    Method,
+    Numbers,
+    PerRow,
+    example_of,
+    is_array,
+    is_immutable,
+    is_numeric,
+)
 
 
 def operate(ufunc: np.ufunc, call: Call) -> Any:
     """An operator, or a function that stands for one."""
-    examples = list(map(_example, call.args))
+    examples = list(map(example_of, call.args))
+    if call.function in (operator.eq, operator.ne) and _compares_with_none(*call.args):
+        return call.function is operator.ne
+    if any(isinstance(one, np.ndarray) for one in examples):  # NumPy makes arrays of lists.
+        call = replace(call, args=tuple(_as_operand(call, one) for one in call.args))
+        examples = list(map(example_of, call.args))
     if all(map(is_numeric, examples)) or not (call.varies or _joins(call)):
         return calculate(ufunc, call)
     if _joins(call):
@@ -36,6 +46,16 @@ def operate(ufunc: np.ufunc, call: Call) -> Any:
         return each(call)
     other = next(one for one in examples if not is_numeric(one))
     raise Declined(f"it calculates with a {type_name(other)}", "Convert it to an array first.")
+
+
+def _compares_with_none(value: Any, other: Any) -> bool:
+    """Whether this is ``value == None``, for an object that cannot be equal to it."""
+    is_plain = type(value).__eq__ is object.__eq__ or type(value) in NODES
+    return other is None and value is not None and is_plain and not isinstance(value, PerRow)
+
+
+def _as_operand(call: Call, value: Any) -> Any:
+    return call.trace.call(np.array, value) if type(value) in (list, tuple) else value
 
 
 def _joins(call: Call) -> bool:
@@ -53,9 +73,9 @@ def operate_in_place(ufunc: np.ufunc, call: Call) -> Any:
         call = replace(call, function=getattr(torch.Tensor, name[:-1]))
     else:
         call = replace(call, function=getattr(operator, f"__{name[1:]}__"))
-    if is_array(_example(target)):
+    if is_array(example_of(target)):
         return edit(ufunc, call)
-    if is_immutable(_example(target)) or type(target) is tuple:
+    if is_immutable(example_of(target)) or type(target) is tuple:
         return operate(ufunc, call)
     if type(target) is not list or not trace.owns(target):
         raise side_effect()
@@ -73,7 +93,7 @@ def to_python(call: Call) -> Any:
     if type(call.example()) is not list:
         return convert(call)
     trace = call.trace
-    return trace.own([to_python(call.on(one)) for one in items(trace, value)])
+    return trace.own([trace.call(Method(one, "tolist")) for one in items(trace, value)])
 
 
 def copy_any(call: Call) -> Any:
@@ -85,14 +105,14 @@ def copy_any(call: Call) -> Any:
         return copy(call)
     if isinstance(value, Objects) and type(value.example) in (list, tuple, dict):
         return value  # It cannot be changed, so a copy could never come to differ.
-    raise no_rule_for(f"copy on a {type_name(_example(value))}")
+    raise no_rule_for(f"copy on a {type_name(example_of(value))}")
 
 
 def extreme(call: Call) -> Any:
     """``min`` or ``max``."""
     if call.kwargs or len(call.args) < 2:
         return constant(call)
-    if call.varies and [type(_example(one)) for one in call.args] == [int, int]:
+    if call.varies and [type(example_of(one)) for one in call.args] == [int, int]:
         return calculate(np.minimum if call.function is min else np.maximum, call)
     return each(call)
 
@@ -136,8 +156,8 @@ def of_layout(call: Call) -> Any:
     """A function whose result follows from its argument's type and shape."""
     call.require_plain_options()
     trace, array = call.trace, call.args[0]
-    if not is_numeric(_example(array)):
-        raise no_rule_for(f"{call.function.__name__} on a {type_name(_example(array))}")
+    if not is_numeric(example_of(array)):
+        raise no_rule_for(f"{call.function.__name__} on a {type_name(example_of(array))}")
     array = layout_of(trace, array.numbers(trace) if isinstance(array, PerRow) else array)
     bound = replace(call, function=partial(call.function, array), args=call.args[1:])
     return trace.own(bound.example())

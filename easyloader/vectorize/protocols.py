@@ -18,24 +18,26 @@ from easyloader.vectorize.attributes import (
     side_effect,
     special_method,
 )
-from easyloader.vectorize.declined import Declined, type_name
+from easyloader.vectorize.declined import KEEP_STATE_OUTSIDE, Declined, type_name
 from easyloader.vectorize.frames import FRAMES, Cells
 from easyloader.vectorize.hdf5 import GROUPS, NODES, Member
 from easyloader.vectorize.lists import Objects
 from easyloader.vectorize.rearrangements import rearrange
 from easyloader.vectorize.steps import Program
-from easyloader.vectorize.trace import DICTS, Call, Trace
+from easyloader.vectorize.trace import DICTS, Call, Trace, places_in_row
 from easyloader.vectorize.values import (
     TEXT,
     Method,
     Numbers,
     PerRow,
+    example_of,
     is_array,
     is_immutable,
     is_label,
 )
 from easyloader.vectorize.watch import MISSING
 
+_BUILT_IN = (list, tuple, set, frozenset, *DICTS)
 _INDEXES = (pd.Index, pd.RangeIndex)
 _LAYOUT = {"shape", "ndim", "dtype", "device"}
 #: Among this few arrays, a gather from each is quicker than a subscript for each row.
@@ -71,8 +73,6 @@ def subscript(trace: Trace, owner: Any, key: Any) -> Any:
     kind = type(owner)
     if kind in FRAMES:
         return frames.read_cells(trace, frames.cells_of(trace, owner), key)
-    if isinstance(owner, Objects) and is_array(owner.example) and not trace.varies(key):
-        return lists.item_of(trace, owner, key)
     if isinstance(owner, Objects) and _has_plain_items(owner.example):
         return lists.item_of(trace, owner, key)
     if isinstance(owner, PerRow):
@@ -148,7 +148,7 @@ def _is_choice(trace: Trace, container: Any, key: Any) -> bool:
 
 def set_item(trace: Trace, container: Any, key: Any, value: Any) -> None:
     if type(container) not in (dict, list):
-        if is_array(container.example if isinstance(container, PerRow) else container):
+        if is_array(example_of(container)):
             raise Declined("it writes into an array")
         raise side_effect()
     if trace.owns(container):
@@ -168,7 +168,7 @@ def label(trace: Trace, key: Any) -> Any:
 def attribute(trace: Trace, owner: Any, name: str) -> Any:
     """An attribute, or ``MISSING`` if an ordinary object has none of that name."""
     owner = frames.cells_of(trace, owner) if type(owner) in FRAMES else _as_array(trace, owner)
-    example = owner.example if isinstance(owner, PerRow) else owner
+    example = example_of(owner)
     if isinstance(owner, Cells):
         return frames.attribute_of_cells(trace, owner, name)
     if type(owner) in NODES:
@@ -194,9 +194,6 @@ def attribute(trace: Trace, owner: Any, name: str) -> Any:
             raise Declined(f"it uses the attribute {name} of a {type_name(example)}")
         return getattr(owner, name)
     return Method(owner, name)
-
-
-_BUILT_IN = (list, tuple, set, frozenset, *DICTS)
 
 
 def layout_of(trace: Trace, array: Any) -> Any:
@@ -233,7 +230,9 @@ def items(trace: Trace, value: Any) -> list[Any]:
         return value.items(trace)
     if isinstance(value, Cells):
         return frames.items_of_cells(trace, value)
-    if isinstance(value, Numbers) or is_array(value):
+    if isinstance(value, Numbers):
+        return [subscript(trace, value, at) for at in places_in_row(length(trace, value))]
+    if is_array(value):
         return [subscript(trace, value, at) for at in trace.members(range(length(trace, value)))]
     if isinstance(value, PerRow):
         raise Declined(f"it goes through each row's {type_name(value.example)}")
@@ -253,12 +252,17 @@ def iterator(trace: Trace, values: list[Any]) -> Any:
 
 def contains(trace: Trace, container: Any, item: Any) -> Any:
     if type(container) in DICTS:
-        return entry(trace, container, settled(trace, item)) is not MISSING
+        try:
+            return entry(trace, container, settled(trace, item)) is not MISSING
+        except Declined:
+            raise Declined("it asks a dict whether it has each row", KEEP_STATE_OUTSIDE) from None
     if type(container) in GROUPS:
         return hdf5.ask_node(trace, operator.contains, container, settled(trace, item))
     if isinstance(container, Objects) and type(container.example) is dict:
         container = tuple(container.items(trace))
-    elif not isinstance(container, PerRow) and isinstance(container, UserDict):
+    elif _is_sequence(container) and type(container) is not list:
+        container = tuple(container)
+    elif isinstance(container, UserDict):
         return trace.call(_required(trace, container, "__contains__"), item)
     return lists.each(Call(trace, operator.contains, (container, item), {}))
 

@@ -17,7 +17,15 @@ from easyloader.vectorize.lists import Objects, objects_of
 from easyloader.vectorize.protocols import items, subscript
 from easyloader.vectorize.steps import Computed, Program, Step, lineage
 from easyloader.vectorize.trace import Trace
-from easyloader.vectorize.values import TEXT, PerRow, as_numpy, is_array, is_numeric, splitter
+from easyloader.vectorize.values import (
+    TEXT,
+    PerRow,
+    as_numpy,
+    example_of,
+    is_array,
+    is_numeric,
+    splitter,
+)
 from easyloader.vectorize.vision import Picture
 
 #: Each item of a row's list is a column that fetches the list again.
@@ -38,7 +46,7 @@ def fields_of(trace: Trace, value: Any, is_exact: bool, name: str = "sample") ->
     With ``is_exact``, the user's code will see the samples, so their very types must come back.
     """
     trace.spend()
-    example = value.example if isinstance(value, PerRow) else value
+    example = example_of(value)
     kind = type(example)
     if is_exact and _cannot_be_remade(value, example):
         raise Declined(
@@ -59,6 +67,8 @@ def fields_of(trace: Trace, value: Any, is_exact: bool, name: str = "sample") ->
         keys = list(range(len(inner)))
     else:
         return _field(trace, value, is_exact, name)
+    if not keys:  # It has no column to say how many batches there are.
+        raise Declined(f"{name} is an empty {kind.__name__}", "Leave it out of the sample.")
     fields = {
         key: fields_of(trace, one, is_exact, f"{name}[{key!r}]")
         for key, one in zip(keys, inner, strict=True)
@@ -74,7 +84,7 @@ def _cannot_be_remade(value: Any, example: Any) -> bool:
 def _field(trace: Trace, value: Any, is_exact: bool, name: str) -> Field:
     if isinstance(value, Picture) and isinstance(value.example, torch.Tensor):
         value = value.pixels
-    example = value.example if isinstance(value, PerRow) else value
+    example = example_of(value)
     if type(example) in TEXT:
         step = Step(lambda block: objects(block, (len(block),)), (objects_of(trace, value),))
         return Field(name, Spec(Kind.TEXT, np.dtype(object)), step)
@@ -93,8 +103,6 @@ def _field(trace: Trace, value: Any, is_exact: bool, name: str) -> Field:
 def columns_of(fields: Tree, checks: Sequence[Step], length: int) -> Tree:
     """The first column also runs the steps that no field needs, in case they raise."""
     listed = list(leaves(fields))
-    if not listed:
-        raise Declined("its samples hold nothing", "")
     needed = set(lineage(field.step for field in listed))
     unneeded = [step for step in checks if step not in needed]
 

@@ -120,7 +120,10 @@ class Computed(Column):
 
     @property
     def access(self) -> Access:
-        return super().access if self.parts else Access.MEMORY
+        if not self.parts:
+            return Access.MEMORY
+        # What is decoded is read many batches at a time, which would hide an edit.
+        return min(super().access, Access.READ) if self.is_volatile else super().access
 
     @property
     def is_volatile(self) -> bool:

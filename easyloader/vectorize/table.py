@@ -15,12 +15,12 @@ from easyloader.tree import Tree, map_tree
 from easyloader.vectorize.attributes import side_effect, special_method, undo
 from easyloader.vectorize.calls import apply
 from easyloader.vectorize.conversions import cast
-from easyloader.vectorize.declined import MAKE_ROWS_ALIKE, Declined
+from easyloader.vectorize.declined import KEEP_STATE_OUTSIDE, MAKE_ROWS_ALIKE, Declined
 from easyloader.vectorize.files import Files
 from easyloader.vectorize.samples import columns_of, compare, fields_of
-from easyloader.vectorize.steps import Chosen
+from easyloader.vectorize.steps import Chosen, lineage
 from easyloader.vectorize.trace import MOST_CASES, Cases, Trace, too_many_cases
-from easyloader.vectorize.values import Numbers, as_numpy
+from easyloader.vectorize.values import Memory, Numbers, as_numpy
 from easyloader.vectorize.watch import Watch
 
 
@@ -107,19 +107,29 @@ class _Attempt:
         return map_tree(lambda *parts: Chosen(parts, choices), *trees)
 
     def _columns(self, rows: range | Ints) -> Tree:
-        first, again = (Trace(rows, self.watch, self.files, apply) for _ in range(2))
+        first, later = (Trace(rows, self.watch, self.files, apply) for _ in range(2))
         try:
-            trace, fields = first, self._evaluate(first)
-            if first.edits:  # It has opened a file, and must now do the same without doing that.
-                trace, at_first_use, fields = again, fields, self._evaluate(again)
-                if again.edits or _outline(first, at_first_use) != _outline(again, fields):
-                    raise side_effect()
-            columns = columns_of(fields, trace.checks, self.length)
-            compare(columns, rows, lambda row: self.dataset[self.index_type(row)], self.is_exact)
-            return columns
+            before = len(self.files.opened)
+            fields = self._evaluate(first)
+            if not first.edits:
+                return self._compared(first, fields)
+            # It must have opened a file, and must now do the same without opening one.
+            after = len(self.files.opened)
+            later_fields = self._evaluate(later)
+            if later.edits or not before < after == len(self.files.opened):
+                raise side_effect()
+            if _outline(fields) != _outline(later_fields):
+                raise Declined("its first call does more than open a file", KEEP_STATE_OUTSIDE)
+            self._compared(first, fields)
+            return self._compared(later, later_fields)
         finally:
-            undo(again.edits)
+            undo(later.edits)
             undo(first.edits)
+
+    def _compared(self, trace: Trace, fields: Tree) -> Tree:
+        columns = columns_of(fields, trace.checks, self.length)
+        compare(columns, trace.rows, lambda row: self.dataset[self.index_type(row)], self.is_exact)
+        return columns
 
     def _evaluate(self, trace: Trace) -> Tree:
         example = self.index_type(int(trace.rows[0]))
@@ -127,12 +137,12 @@ class _Attempt:
         # The method gives its own warnings, from its own lines, when it is compared.
         with warnings.catch_warnings(action="ignore"):
             method = special_method(trace, self.dataset, "__getitem__")
-            sample = trace.call(method, Numbers(example, index.step))
+            sample = trace.call(method, Numbers(example, index.step, Memory(is_datasets=True)))
             return fields_of(trace, sample, self.is_exact)
 
 
-def _outline(trace: Trace, fields: Tree) -> tuple[Any, ...]:
-    return len(trace.checks), map_tree(lambda field: field.spec, fields)
+def _outline(fields: Tree) -> Tree:
+    return map_tree(lambda field: [field.spec, len(lineage([field.step]))], fields)
 
 
 def _default_dtype(_: None) -> torch.dtype:

@@ -14,13 +14,14 @@ from easyloader.order.grid import Ints
 from easyloader.vectorize.declined import Declined, UnlikeExample, type_name
 from easyloader.vectorize.files import Files
 from easyloader.vectorize.steps import Program, Step
-from easyloader.vectorize.values import Numbers, PerRow, as_numpy, is_array, is_label
+from easyloader.vectorize.values import Memory, Numbers, PerRow, as_numpy, is_array, is_label
 from easyloader.vectorize.watch import Watch
 
 T = TypeVar("T")
 
 #: Past these limits a method is declined, so that no attempt takes long.
-LONGEST_LOOP, DEEPEST_CALL, MOST_OPERATIONS, MOST_CASES = 1024, 16, 20_000, 32
+LONGEST_LOOP, LONGEST_ROW_LOOP = 1024, 64
+DEEPEST_CALL, MOST_OPERATIONS, MOST_CASES = 16, 20_000, 32
 #: The most rows for which a value is worked out ahead, and the largest constant array.
 MOST_ROWS_AHEAD, LARGEST_CONSTANT = 1 << 24, 1 << 20
 DICTS = (dict, OrderedDict, defaultdict)
@@ -101,7 +102,7 @@ class Trace:
         self.spend()
         kind = type(value)
         if isinstance(value, PerRow):
-            return value.example
+            return value.plain_example()
         if is_label(value) or kind in (pd.Index, pd.RangeIndex):
             return value
         if kind is slice:
@@ -128,7 +129,7 @@ class Trace:
             raise Declined("it would take too long to find out which way each row goes")
         return program.run(_listed(rows))
 
-    def example_of(self, step: Step) -> Any:
+    def in_example(self, step: Step) -> Any:
         """A step's value in the example's row."""
         return Program(step).run(_listed(self.rows[:1]))[0]
 
@@ -149,6 +150,13 @@ class Trace:
     def assume(self, step: Step, value: Any) -> None:
         """Leave to the method any batch in which a step gives another value."""
         self.step(partial(_require_equal, value), step)
+
+
+def places_in_row(length: int) -> range:
+    """Each value of a row that is taken apart costs steps of its own for every batch."""
+    if length > LONGEST_ROW_LOOP:
+        raise Declined(f"it goes through a row of more than {LONGEST_ROW_LOOP} values one by one")
+    return range(length)
 
 
 def too_many_cases() -> Declined:
@@ -228,4 +236,4 @@ def repeated(trace: Trace, value: Any) -> Numbers:
         out[...] = array
         return out
 
-    return Numbers(value, Step(repeat, (trace.index,), fills=True))
+    return Numbers(value, Step(repeat, (trace.index,), fills=True), Memory(is_datasets=True))

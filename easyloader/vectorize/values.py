@@ -108,9 +108,17 @@ class PerRow:
     #: What it is in one real row.
     example: Any
 
+    def plain_example(self) -> Any:
+        """The example, if a library can be given it without running the user's code."""
+        return self.example
+
     def numbers(self, trace: "Trace", dtype: np.dtype[Any] | None = None) -> "Numbers":
         """Its values as numbers. Those that have no one type of their own take ``dtype``."""
         raise Declined(f"it uses a {type_name(self.example)} where numbers are needed")
+
+
+def example_of(value: Any) -> Any:
+    return value.example if isinstance(value, PerRow) else value
 
 
 @dataclass(eq=False)

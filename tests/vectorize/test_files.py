@@ -118,7 +118,7 @@ def test_a_choice_among_files(tmp_path, body):
     [
         "return self.mapped[i], torch.from_numpy(self.mapped[i, :2].copy())",
         "return np.load(self.path)[i], np.load(self.path, mmap_mode='r')[i] * 2",
-        "if self.f is None:\n    self.f = np.memmap(self.path, 'u1', 'r')\nreturn self.f[i : i + 9] + 0",
+        "if self.f is None:\n    self.f = np.memmap(self.path, 'u1', 'r')\nreturn self.f[i] + 0",
     ],
 )
 def test_mapped_arrays(tmp_path, body):

@@ -65,7 +65,8 @@ return self.x[i].tolist(), self.x[i].copy(), np.ascontiguousarray(self.y[i])
 return self.images[i].transpose(2, 0, 1), self.images[i].reshape(-1), self.x[i][::-1].copy()
 return self.t[i].view(2, 8).T, self.t[i].unsqueeze(0).expand(2, 4, 4), self.t[i].roll(1)
 a, b = self.t[i].chunk(2); return b, a.flip(0), np.tile(self.x[i], 2)
-return torch.cat([self.t[i], self.t[i][:1].double(), torch.ones(1, 4)]), np.stack([self.x[i]] * 2, 1)
+return torch.cat([self.t[i], self.t[i][:1].double(), torch.ones(1, 4)])
+return np.stack([self.x[i]] * 2, 1)
 return np.concatenate([self.x[i], [self.y[i], 1]]), torch.stack([self.t[i][k] for k in (2, 0)], -1)
 return self.images[i] / 255, torch.from_numpy(self.images[i]) / 255, self.images[i] * 2
 return (self.x[i] - self.mean) / self.scale, self.t[i].sub(0.1).div(0.3), 3 / self.t[i]
@@ -88,7 +89,7 @@ out = {}; out.update(x=self.x[i]); out["y"] = self.y[i]; return {**out, "z": out
 first, *rest = self.tokens[i]; rest += [first]; return torch.tensor(rest + [0] * 2)
 return tuple(one[i] for one in (self.x, self.y)), list(map(lambda one: one[i], [self.t]))
 return dict(zip("ab", self.pairs[i])), [n * one for n, one in enumerate(self.x[i], 1)]
-x = self.x[i] if self.transform == None and len != None else 0; return x - [1, 2, 3, 4.5]
+x = self.x[i] if self.transform == None and self != None else 0; return x - [1, 2, 3, 4.5]
 return [self.x[i] for key in ("row1", "other") if key in self.codes.keys()]
 return self.x[i] if i < 9 else -self.x[i - 9]
 part, row = divmod(i, 11); return [self.x, self.x * 2][part][row]

@@ -1,6 +1,7 @@
 """The code around a method: helpers, inheritance, mappings, and source that cannot be trusted."""
 
 import importlib.util
+import re
 import sys
 from functools import partial
 
@@ -234,3 +235,14 @@ def test_classes_as_people_write_them(tmp_path, monkeypatch):
         some = Subset(dataset, range(0, len(dataset), 37))
         ours = run(easyloader.DataLoader, some, batch_size=16)
         assert ours == run(torch.utils.data.DataLoader, some, batch_size=16), name
+
+
+def test_the_manual_shows_what_explain_says(capsys):
+    page = (ROOT / "docs" / "own_datasets.rst").read_text()
+    blocks = re.findall(r"code-block:: (\w+)\n\n((?:\n| {4}.*\n)+)", page)
+    define("".join(text for language, text in blocks if language == "python"))
+    printed = capsys.readouterr().out
+    shown = [text for language, text in blocks if language == "text"]
+    assert len(shown) == 2
+    for line in "".join(shown).splitlines():
+        assert line.strip() in printed or line.strip().startswith("File")

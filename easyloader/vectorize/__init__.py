@@ -12,14 +12,16 @@ the method itself for that batch.
 
 ======================================  ============================================================
 ``table``, ``samples``                  from a dataset to columns, checked against the method
-``source``, ``interpreter``             the method's syntax, and its evaluation
+``source``, ``interpreter``,            the method's syntax, and its evaluation
+``expressions``
 ``protocols``, ``attributes``,          what Python's operators, attributes and calls mean
 ``calls``, ``containers``
 ``rules``                               the table of allowed functions and methods
 ``conversions``, ``rearrangements``,    the kinds of rule
-``arithmetic``, ``vision``
+``arithmetic``, ``selections``,
+``vision``, ``operators``
 ``arrays``, ``lists``, ``frames``,      reading each kind of source
-``hdf5``, ``files``
+``hdf5``, ``files``, ``positions``
 ``trace``, ``values``, ``steps``,       what an evaluation records
 ``watch``
 ======================================  ============================================================

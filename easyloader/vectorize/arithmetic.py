@@ -7,6 +7,7 @@ batch's, and NumPy does the rest, for tensors too.
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -77,6 +78,20 @@ def calculate(ufunc: np.ufunc, call: Call) -> Any:
     if traits.get("bounds") or (dtype.kind != "f" and ufunc in _MONOTONIC):
         return Numbers(example, Step(function, tuple(inputs), **traits))
     return Numbers(example, trace.step(function, *inputs, calculates=True, **traits))
+
+
+def elementwise(call: Call) -> Any:
+    """One of NumPy's exact functions of a single array, which can be given the block itself."""
+    call.require_plain_options()
+    if len(call.args) > 1 or call.kwargs.keys() - {"nan", "posinf", "neginf"}:
+        raise Declined("it gives an arithmetic function further options")
+    if not call.varies:
+        return call.constant()
+    if _is_tensor(call.args[0]):
+        raise Declined("it gives a tensor to a function of NumPy's", "Call .numpy() first.")
+    function = partial(call.function, **call.trace.examples(call.trace.own(call.kwargs)))
+    step = numbers_of(call.trace, call.args[0]).step
+    return Numbers(call.example(), call.trace.step(function, step, calculates=True))
 
 
 def edit(ufunc: np.ufunc, call: Call) -> Numbers:

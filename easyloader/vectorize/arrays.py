@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from easyloader.columns.base import Array
 from easyloader.columns.gather import gather
 from easyloader.order.grid import Ints
+from easyloader.vectorize.conversions import numbers_of
 from easyloader.vectorize.declined import Declined, UnlikeExample
 from easyloader.vectorize.lists import Objects, from_objects
 from easyloader.vectorize.positions import positions, rows_at, window
@@ -23,7 +24,15 @@ from easyloader.vectorize.values import Memory, Numbers, PerRow, as_numpy, is_nu
 def entries_of(trace: Trace, key: Any) -> tuple[Any, ...]:
     """A subscript's entry for each axis, with a row's own list of integers as numbers."""
     entries = key if type(key) is tuple else (key,)
-    return tuple(one.numbers(trace) if isinstance(one, PerRow) else one for one in entries)
+    return tuple(_entry(trace, one) for one in entries)
+
+
+def _entry(trace: Trace, entry: Any) -> Any:
+    if isinstance(entry, PerRow):
+        return entry.numbers(trace)
+    if type(entry) is list and trace.varies(entry):
+        return numbers_of(trace, entry, np.array(trace.examples(entry)).dtype)
+    return entry
 
 
 def _is_basic(entry: Any) -> bool:

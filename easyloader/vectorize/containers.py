@@ -9,7 +9,6 @@ from easyloader.vectorize import frames, hdf5, protocols
 from easyloader.vectorize.attributes import side_effect
 from easyloader.vectorize.declined import Declined, no_rule_for, type_name
 from easyloader.vectorize.frames import Cells
-from easyloader.vectorize.lists import Objects
 from easyloader.vectorize.protocols import items, iterator, label, subscript
 from easyloader.vectorize.trace import LONGEST_LOOP, Call, Trace
 from easyloader.vectorize.values import Method, example_of
@@ -126,10 +125,10 @@ class View(tuple[Any, ...]):
 
 def call_container_method(trace: Trace, container: Any, name: str, call: Call) -> Any:
     """A method of a list or a dict. Only one that the method has made itself may be changed."""
-    if name == "copy" and not isinstance(container, Objects):
-        return trace.call(type(container), container)
+    if name == "copy":
+        return trace.call(type(example_of(container)), container)
     if name not in ("append", "extend", "insert", "update", "pop", "setdefault", "add"):
-        raise no_rule_for(f"{type_name(container)}.{name}")
+        raise no_rule_for(f"{type_name(example_of(container))}.{name}")
     if not trace.owns(container):
         raise side_effect()
     args = call.args

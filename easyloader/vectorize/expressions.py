@@ -1,6 +1,7 @@
 """Evaluating expressions. Each kind that is allowed has a method of ``Expressions``."""
 
 import ast
+import builtins
 import operator
 from abc import ABC, abstractmethod
 from collections import ChainMap
@@ -128,8 +129,8 @@ class Expressions(ABC):
         if name not in code.co_varnames + code.co_cellvars:
             if (value := watch.entry(function.__globals__, name)) is not MISSING:
                 return value
-            if name in function.__builtins__:
-                return function.__builtins__[name]
+            if (value := watch.entry(vars(builtins), name)) is not MISSING:
+                return value
         raise NameError(name)
 
     def value_Constant(self, node: ast.Constant) -> Any:

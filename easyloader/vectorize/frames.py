@@ -19,7 +19,7 @@ from easyloader.vectorize.lists import from_objects, objects_of
 from easyloader.vectorize.positions import integers, rows_at
 from easyloader.vectorize.steps import Step
 from easyloader.vectorize.trace import Call, Trace
-from easyloader.vectorize.values import Memory, Method, Numbers, PerRow, as_numpy, is_numeric
+from easyloader.vectorize.values import Memory, Numbers, PerRow, as_numpy, is_numeric, method_of
 
 FRAMES = (pd.DataFrame, pd.Series)
 _BY_POSITION, _BY_LABEL = ("iloc", "iat"), ("loc", "at")
@@ -108,7 +108,7 @@ def attribute_of_cells(trace: Trace, cells: Cells, name: str) -> Any:
     if name == "index" and is_pandas and (cells.rows is None or _is_row(cells)):
         return example.index
     if hasattr(type(example), name):
-        return Method(cells, name)
+        return method_of(cells, name)
     getattr(example, name)
     if name in vars(example) or not (type(example) is pd.DataFrame or _is_row(cells)):
         raise Declined(f"it uses the attribute {name} of a frame, which is not a column")
@@ -150,6 +150,20 @@ def reformed(call: Call) -> Any:
     values = cells.storage.values(call.trace, homes[0])
     is_view = isinstance(values, np.ndarray) and np.may_share_memory(values, example)
     return example if is_view else result
+
+
+def drop(call: Call) -> Cells:
+    """The cells without some columns."""
+    call.require_plain_options()
+    cells = call.args[0]
+    is_table = type(cells.example) is pd.DataFrame
+    drops_columns = "columns" in call.kwargs or call.kwargs.get("axis") in (1, "columns")
+    has_options = call.kwargs.keys() - {"labels", "columns", "axis"}
+    if has_options or not (drops_columns if is_table else _is_row(cells)):
+        raise Declined("it drops rows, or drops in place")
+    example = call.example()
+    labels, kept = (one.columns if is_table else one.index for one in (cells.example, example))
+    return cells.becoming(example, columns=cells.columns[labels.isin(kept)])
 
 
 def as_dict(trace: Trace, cells: Cells) -> dict[Any, Any]:

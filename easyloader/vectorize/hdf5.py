@@ -23,7 +23,7 @@ from easyloader.vectorize.positions import rows_at
 from easyloader.vectorize.rearrangements import moved
 from easyloader.vectorize.steps import Step
 from easyloader.vectorize.trace import Call, Trace
-from easyloader.vectorize.values import Method, Numbers, PerRow, is_array, is_numeric
+from easyloader.vectorize.values import Numbers, PerRow, is_array, is_numeric, method_of
 
 GROUPS = (h5py.File, h5py.Group)
 NODES = (*GROUPS, h5py.Dataset)
@@ -69,7 +69,7 @@ def attribute_of_node(trace: Trace, node: Any, name: str) -> Any:
         return getattr(node, name)
     if name == "attrs" and is_fixed(node.file):
         return trace.own(dict(node.attrs))
-    return Method(node, name)
+    return method_of(node, name)
 
 
 def ask_node(trace: Trace, function: Callable[..., Any], node: Any, *arguments: Any) -> Any:

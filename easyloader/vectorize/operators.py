@@ -18,7 +18,7 @@ from easyloader.vectorize.hdf5 import NODES
 from easyloader.vectorize.lists import Objects, each
 from easyloader.vectorize.protocols import items, layout_of, settled
 from easyloader.vectorize.steps import Step
-from easyloader.vectorize.trace import Call
+from easyloader.vectorize.trace import Call, repeated
 from easyloader.vectorize.values import (
     Method,
     Numbers,
@@ -50,7 +50,8 @@ def operate(ufunc: np.ufunc, call: Call) -> Any:
 
 def _compares_with_none(value: Any, other: Any) -> bool:
     """Whether this is ``value == None``, for an object that cannot be equal to it."""
-    is_plain = type(value).__eq__ is object.__eq__ or type(value) in NODES
+    kind: Any = type(value)
+    is_plain = kind.__eq__ is object.__eq__ or kind in NODES
     return other is None and value is not None and is_plain and not isinstance(value, PerRow)
 
 
@@ -104,7 +105,8 @@ def copy_any(call: Call) -> Any:
     if isinstance(value, PerRow) and is_numeric(value.example):
         return copy(call)
     if isinstance(value, Objects) and type(value.example) in (list, tuple, dict):
-        return value  # It cannot be changed, so a copy could never come to differ.
+        # What lies inside stays the dataset's, so any change to that is declined.
+        return call.trace.call(dict, value) if type(value.example) is dict else value
     raise no_rule_for(f"copy on a {type_name(example_of(value))}")
 
 
@@ -147,9 +149,21 @@ def constant(call: Call) -> Any:
         return slice(*call.args)
     if call.function in (any, all, sum, sorted, min, max, set) and len(call.args) == 1:
         call = call.on(call.trace.own(items(call.trace, call.args[0])))
-    if call.varies or any(map(is_array, call.kwargs.values())):
+    if call.varies:
         raise no_rule_for(f"{call.function.__name__} on a row's values")
+    if call.args:
+        call.require_plain_options()
     return call.constant()
+
+
+def writable(rule: Callable[[Call], Any]) -> Callable[[Call], Any]:
+    """A rule that makes a new array, which the method may then fill with a row's values."""
+
+    def new_array(call: Call) -> Numbers:
+        array = rule(call)
+        return Numbers(array, repeated(call.trace, array).step)
+
+    return new_array
 
 
 def of_layout(call: Call) -> Any:

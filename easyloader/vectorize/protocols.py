@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from easyloader.vectorize import arrays, frames, hdf5, lists
+from easyloader.vectorize import arrays, frames, hdf5, lists, selections
 from easyloader.vectorize.attributes import (
     field_of,
     plain_attribute,
@@ -34,6 +34,7 @@ from easyloader.vectorize.values import (
     is_array,
     is_immutable,
     is_label,
+    method_of,
 )
 from easyloader.vectorize.watch import MISSING
 
@@ -147,11 +148,11 @@ def _is_choice(trace: Trace, container: Any, key: Any) -> bool:
 
 
 def set_item(trace: Trace, container: Any, key: Any, value: Any) -> None:
-    if type(container) not in (dict, list):
-        if is_array(example_of(container)):
-            raise Declined("it writes into an array")
+    if is_array(example_of(container)):
+        selections.write(trace, container, key, value)
+    elif type(container) not in (dict, list):
         raise side_effect()
-    if trace.owns(container):
+    elif trace.owns(container):
         container[label(trace, key)] = value
     elif trace.files.opened:
         set_at_first_use(trace, container, label(trace, settled(trace, key)), value)
@@ -189,11 +190,9 @@ def attribute(trace: Trace, owner: Any, name: str) -> Any:
         return Method(owner, name) if is_inherited else found
     elif type(owner) is type or not (is_immutable(owner) or type(owner) in (*_BUILT_IN, *_INDEXES)):
         return plain_attribute(trace, owner, name)
-    if not callable(getattr(type(example), name)):
-        if isinstance(owner, PerRow) or not is_immutable(owner):
-            raise Declined(f"it uses the attribute {name} of a {type_name(example)}")
+    if is_immutable(owner) and not callable(getattr(type(owner), name)):
         return getattr(owner, name)
-    return Method(owner, name)
+    return method_of(owner, name)
 
 
 def layout_of(trace: Trace, array: Any) -> Any:

@@ -6,6 +6,7 @@ value of the result is from, whatever the call's arguments meant.
 
 import math
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from easyloader.columns.base import Array
 from easyloader.vectorize.conversions import cast, numbers_of, reshaped
 from easyloader.vectorize.declined import Declined
 from easyloader.vectorize.steps import Step
-from easyloader.vectorize.trace import Call
+from easyloader.vectorize.trace import Call, Trace
 from easyloader.vectorize.values import Numbers, as_numpy, like
 
 #: Rows with more values than this have nothing to gain, and their positions would take long.
@@ -46,7 +47,7 @@ def _made_on(call: Call, first: Any) -> Any:
 
 def moved(value: Numbers, example: Any, move: Callable[[Any], Any]) -> Any:
     """What a function that only moves values makes of them; ``example`` is its real result."""
-    mapping = move(_positions(value, 0))
+    mapping = move(positions_in(value, 0))
     if type(example) in (tuple, list):
         pairs = zip(example, mapping, strict=True)
         return type(example)(_mapped(value, one, as_numpy(own)) for one, own in pairs)
@@ -69,18 +70,22 @@ def join(call: Call) -> Any:
     trace = call.trace
     values = [numbers_of(trace, one, _type_of(trace.examples(one))) for one in _listed(call)]
     example = call.example()
-    dtype, sizes = as_numpy(example).dtype, [math.prod(value.shape) for value in values]
-    if dtype == np.float16 and any(value.dtype != dtype for value in values):
+    if _type_of(example) == np.float16 and any(value.dtype != np.float16 for value in values):
         raise Declined("it joins float16 with another type")
-    starts = np.cumsum([0, *sizes]).tolist()
-    mapping = as_numpy(_made_on(call, list(map(_positions, values, starts))))
-    steps = tuple(cast(trace, value, dtype).step for value in values)
+    starts = accumulate((math.prod(value.shape) for value in values), initial=0)
+    mapping = as_numpy(_made_on(call, list(map(positions_in, values, starts))))
+    return gathered_from(trace, values, mapping, example)
 
-    def side_by_side(*blocks: Array) -> Array:
-        rows = len(blocks[0])
-        return np.concatenate([one.reshape(rows, size) for one, size in zip(blocks, sizes)], 1)  # noqa: B905
 
-    return Numbers(example, _selection(Step(side_by_side, steps), mapping, starts[-1]))
+def gathered_from(trace: Trace, values: list[Numbers], mapping: Array, example: Any) -> Numbers:
+    """The values at the mapping's positions, which run on from each array into the next."""
+    steps = [
+        reshaped(cast(trace, value, _type_of(example)).step, (math.prod(value.shape),))
+        for value in values
+    ]
+    joined = Step(lambda *blocks: np.concatenate(blocks, 1), tuple(steps))
+    size = sum(math.prod(value.shape) for value in values)
+    return Numbers(example, _selection(joined, mapping, size))
 
 
 def _listed(call: Call) -> list[Any]:
@@ -93,7 +98,8 @@ def _type_of(example: Any) -> np.dtype[Any]:
     return as_numpy(example).dtype
 
 
-def _positions(value: Numbers, start: int) -> Any:
+def positions_in(value: Numbers, start: int) -> Any:
+    """An array or tensor of this one's shape, which counts up from ``start``."""
     if (size := math.prod(value.shape)) > _LARGEST_ROW:
         raise Declined(f"it rearranges rows of more than {_LARGEST_ROW} values")
     return like(value.example, np.arange(start, start + size).reshape(value.shape))

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from easyloader.vectorize import containers, frames, hdf5, operators, protocols, vision
+from easyloader.vectorize import containers, frames, hdf5, operators, protocols, selections, vision
+from easyloader.vectorize.arithmetic import elementwise
 from easyloader.vectorize.containers import Rule, protocol
 from easyloader.vectorize.conversions import construct, convert, copy
 from easyloader.vectorize.lists import each
@@ -20,7 +21,7 @@ from easyloader.vectorize.rearrangements import join, rearrange
 _TABLE: list[tuple[Rule, str]] = [
     # Conversions.
     (convert, "numpy: asarray asanyarray ascontiguousarray"),
-    (convert, "numpy: bool_ uint8 int8 int16 int32 int64 float16 float32 float64"),
+    (convert, "numpy: bool_ uint8 uint16 int8 int16 int32 int64 float16 float32 float64"),
     (convert, "torch: as_tensor from_numpy"),
     (convert, "Tensor: to type contiguous detach cpu numpy"),
     (convert, "Tensor: bool byte char short int long half float double"),
@@ -48,6 +49,14 @@ _TABLE: list[tuple[Rule, str]] = [
     ),
     (join, "numpy: concatenate stack hstack vstack dstack column_stack"),
     (join, "torch: cat concat concatenate stack hstack vstack"),
+    # Exact functions of each value, besides the arithmetic below.
+    (elementwise, "numpy: isnan nan_to_num floor ceil square sqrt"),
+    (selections.where, "numpy: where"),
+    (selections.where, "torch: where"),
+    (selections.clip, "numpy: clip"),
+    (selections.clip, "ndarray: clip"),
+    (selections.clip, "torch: clamp clip"),
+    (selections.clip, "Tensor: clamp clip"),
     (operators.one_hot, "torch.nn.functional: one_hot"),
     # Functions of single numbers and text, which are called for each row.
     (each, "builtins: str repr format round divmod ord chr"),
@@ -59,15 +68,20 @@ _TABLE: list[tuple[Rule, str]] = [
     (each, "str: format join split strip lstrip rstrip replace lower upper zfill encode"),
     (each, "str: startswith endswith"),
     (each, "bytes: decode strip"),
+    (each, "list: index"),
+    (each, "tuple: index"),
     (operators.search, "numpy: searchsorted"),
     (operators.extreme, "builtins: min max"),
     # Pure functions whose arguments may not depend on the row.
     (operators.constant, "builtins: range slice sum sorted set any all"),
-    (operators.constant, "math: sqrt prod"),
-    (operators.constant, "numpy: zeros ones full eye arange dtype"),
-    (operators.constant, "torch: zeros ones full eye arange device"),
-    (operators.of_layout, "numpy: zeros_like ones_like full_like shape ndim"),
-    (operators.of_layout, "torch: zeros_like ones_like full_like"),
+    (operators.constant, "math: sqrt log exp prod"),
+    (operators.constant, "numpy: eye arange dtype prod"),
+    (operators.constant, "torch: eye arange device"),
+    (operators.writable(operators.constant), "numpy: zeros ones full"),
+    (operators.writable(operators.constant), "torch: zeros ones full"),
+    (operators.writable(operators.of_layout), "numpy: zeros_like ones_like full_like"),
+    (operators.writable(operators.of_layout), "torch: zeros_like ones_like full_like"),
+    (operators.of_layout, "numpy: shape ndim"),
     (operators.of_layout, "Tensor: size dim numel"),
     # Files.
     (operators.opening(hdf5.open_file), "h5py: File"),
@@ -92,6 +106,7 @@ _TABLE: list[tuple[Rule, str]] = [
     (vision.transform_v2, "torchvision.transforms.v2: Transform.forward"),
     # The cells of a frame.
     (frames.reformed, "Cells: to_numpy astype copy tolist to_list"),
+    (frames.drop, "Cells: drop"),
     (protocol(frames.as_dict), "Cells: to_dict"),
 ]
 
@@ -116,7 +131,7 @@ _ARITHMETIC: list[tuple[np.ufunc, str, str]] = [
     (np.not_equal, "ne", "ne"),
 ]
 
-_CLASSES = {"ndarray", "Tensor", "str", "bytes", "Image", "Cells"}
+_CLASSES = {"ndarray", "Tensor", "str", "bytes", "list", "tuple", "Image", "Cells"}
 #: By the name of a class above and of its method.
 METHODS: dict[tuple[str, str], Rule] = {}
 #: By the identity of the function, which is kept alive beside its rule.

@@ -12,11 +12,12 @@ from easyloader.dataset.table import Table
 from easyloader.order.grid import Ints
 from easyloader.storage.ledger import DEFAULT_BUDGET
 from easyloader.tree import Tree, map_tree
-from easyloader.vectorize.attributes import side_effect, special_method, undo
+from easyloader.vectorize.attributes import side_effect, undo
 from easyloader.vectorize.calls import apply
 from easyloader.vectorize.conversions import cast
 from easyloader.vectorize.declined import KEEP_STATE_OUTSIDE, MAKE_ROWS_ALIKE, Declined
 from easyloader.vectorize.files import Files
+from easyloader.vectorize.protocols import subscript
 from easyloader.vectorize.samples import columns_of, compare, fields_of
 from easyloader.vectorize.steps import Chosen, lineage
 from easyloader.vectorize.trace import MOST_CASES, Cases, Trace, too_many_cases
@@ -133,12 +134,11 @@ class _Attempt:
 
     def _evaluate(self, trace: Trace) -> Tree:
         example = self.index_type(int(trace.rows[0]))
-        index = cast(trace, Numbers(0, trace.index), as_numpy(example).dtype)
+        step = cast(trace, Numbers(0, trace.index), as_numpy(example).dtype).step
+        index = Numbers(example, step, Memory(is_datasets=True))
         # The method gives its own warnings, from its own lines, when it is compared.
         with warnings.catch_warnings(action="ignore"):
-            method = special_method(trace, self.dataset, "__getitem__")
-            sample = trace.call(method, Numbers(example, index.step, Memory(is_datasets=True)))
-            return fields_of(trace, sample, self.is_exact)
+            return fields_of(trace, subscript(trace, self.dataset, index), self.is_exact)
 
 
 def _outline(fields: Tree) -> Tree:

@@ -27,7 +27,7 @@ TEXT = (str, bytes, np.str_, np.bytes_)
 _NUMPY_NUMBERS = {np.dtype(code).type for code in "?bhilqBHILQefd"}
 _IMMUTABLE = {
     *PYTHON_NUMBERS, *_NUMPY_NUMBERS, *TEXT, NoneType, type(...), type, range, pathlib.PosixPath,
-    torch.dtype, torch.device, torch.Size, torch.memory_format,
+    torch.dtype, torch.device, torch.Size, torch.memory_format, type(torch.FloatTensor),
 }  # fmt: skip
 
 
@@ -171,3 +171,10 @@ class Method:
 
     owner: Any
     name: str
+
+
+def method_of(owner: Any, name: str) -> Method:
+    example = example_of(owner)
+    if not callable(getattr(type(example), name)):
+        raise Declined(f"it uses the attribute {name} of a {type_name(example)}")
+    return Method(owner, name)

@@ -36,20 +36,18 @@ np.array(#, dtype=np.TYPE); np.array([#, $]); #.astype(np.TYPE); np.float32(#); 
 #[::-1]; #[..., ::2]; #[[1, 0]]; #[i % 2]; #[i % 2 : i % 2 + 2]; np.roll(#, 1); #.flip(0)
 np.concatenate([#, $]); np.stack([#, $], -1); np.hstack([#, $]); torch.cat([#, $])
 torch.stack([#, $]); (-#); abs(#); (~#); #.div(NUMBER); #.mul($); #.sub_(NUMBER); max(#, $)
+np.where(# > 1, $, NUMBER); torch.where(# > 0, NUMBER, $); #.clip(0, NUMBER); #.clamp(max=NUMBER)
+np.nan_to_num(#); np.sqrt(#); np.floor(#); np.square(#); np.zeros_like(#); torch.ones_like(#)
 (# OP NUMBER); (# OP NUMBER); (NUMBER OP #); (# OP $); (# OP $); (# OP $); (# OP $); len(#)
 """
 FORBIDDEN = """
-#.sum(); np.sqrt(#); (# + random.random()); (# * torch.rand(1)); (# + np.random.rand())
+#.sum(); np.exp(#); (# + random.random()); (# * torch.rand(1)); (# + np.random.rand())
 (# if self.y[i] else $); (# if i % 3 else $); (self.log.append(i) or #); (# ** 2)
 """
-STATEMENTS = [
-    "# += NUMBER",
-    "# *= $",
-    "# /= NUMBER",
-    "#[0] = 1",
-    "self.calls += 1",
-    "assert # < 90",
-]
+STATEMENTS = """
+# += NUMBER; # *= $; # /= NUMBER; # -= $; #[0] = NUMBER; #[1:] = $; #[i % 2] = self.wide[i, 0]
+#[# > 0] = NUMBER; #[0] += 1; self.calls += 1; assert # < 90
+"""
 WORDS = {
     "TYPE": ["float32", "float64", "float16", "int64", "int32", "int8", "uint8"],
     "NUMBER": [
@@ -96,10 +94,10 @@ def method(rng):
     wanted = len(lines) + rng.randint(1, 5)
     for _ in range(30):
         kind, name = rng.random(), f"v{len(lines)}"
-        if kind < 0.08:
-            line = filled(rng, rng.choice(STATEMENTS), rng.sample(names, len(names)))
+        if kind < 0.2:
+            line = filled(rng, rng.choice(listed(STATEMENTS)), rng.sample(names, len(names)))
         else:
-            template = rng.choice(listed(FORBIDDEN if kind < 0.11 else STEPS))
+            template = rng.choice(listed(FORBIDDEN if kind < 0.23 else STEPS))
             line = f"{name} = {filled(rng, template, names)}"
         if rng.random() < 0.005 or not raises("\n".join([*lines, line])):
             lines.append(line)

@@ -51,6 +51,14 @@ def test_torchs_containers(make):
     assert_sliced(make)
 
 
+@pytest.mark.parametrize("name", ["x", "t", "pairs", "dicts", "names"])
+def test_an_array_or_a_list_may_be_the_dataset(name):
+    data = sources()[name]
+    loader = easyloader.DataLoader(data, 4)
+    assert loader.is_sliced
+    assert exactly(list(loader)) == exactly(list(torch.utils.data.DataLoader(data, 4)))
+
+
 @pytest.mark.parametrize("indices", [[3, -1, 2], [3, np.int64(1)], torch.arange(5)])
 def test_a_subset_gives_the_method_its_indices_as_they_are(indices):
     assert_like_torch(lambda: Subset(by_index(), indices), batch_size=1)

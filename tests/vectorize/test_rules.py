@@ -52,6 +52,9 @@ row = self.mixed.iloc[i]; return row["name"], row["k"], row.a, row["kind"]
 return self.mixed.loc[i, "a"], self.mixed["name"][i], self.mixed.loc[i].to_dict()
 return self.mixed.iloc[i, :4].values.astype(np.float32), self.mixed["kind"].iloc[i]
 return np.array(self.mixed.iloc[i][["k", "a"]], dtype=float), self.df.iloc[i].astype("f4").values
+return self.df.iloc[i].drop("k").values, self.df.drop(columns=["k", "b"]).iloc[i].values
+row = self.dicts[i].copy(); row["ids"] = torch.tensor(row["ids"]); return row
+return self.x[[i, (i + 1) % 22]], self.t[[i]], self.names.index(self.names[i])
 a, b, k, c = self.df.iloc[i]; return a + b, int(k)
 """
 STEPS = """
@@ -77,6 +80,13 @@ return i * 3 - 1, i / 7, i % 2 == 0, self.ints[i] * self.ints[i], 2**i
 return self.x[i] > 0.1, (self.t[i] <= 0.1).float(), (self.y[i] != 1) & ~self.flags[i]
 x = self.images[i].astype("f4"); x /= 255; x -= self.wide[i, 0]; return x
 return self.t[i].clone().mul_(2).add_(self.weights[i]), abs(self.x[i]), self.t[i].abs()
+y = np.zeros(3); y[self.y[i]] = 1; z = torch.ones(3, 2); z[self.labels[i]] = i; return y, z
+x = np.zeros((2, 4), "f4"); x[0] = self.wide[i]; x[1, ::2] = [i, 2]; x += 1; return x
+ids = torch.tensor(self.tokens[i]); y = ids.clone(); y[:1] = -1; y[ids > 500] = -100; return ids, y
+return np.clip(self.x[i], -1, 0.5), self.t[i].clamp(min=0), self.small[i].clip(0, 2.5)
+return np.where(self.x[i] > 0, 1, self.wide[i]), torch.where(self.labels[i] > 0, self.t[i], 0.1)
+return np.nan_to_num(self.x[i], nan=1), np.sqrt(self.images[i]), np.floor(self.floats[i])
+return torch.from_numpy(self.wide[i]).type(torch.FloatTensor) * math.log(2)
 return F.one_hot(self.labels[i], 3).float(), torch.zeros_like(self.t[i]), 0, "train"
 """
 AROUND = """
@@ -107,6 +117,11 @@ DECLINED = {
     "x = self.arrays[i]; x += 1; return x": "dataset's own",
     "self.mean += 1; return self.x[i]": "dataset's own",
     "x = self.x[i]; x[0] += 1; return x": "writes into an array",
+    "x = self.t[i]; x[0] = 1; return x": "writes into an array",
+    "x = np.nan_to_num(self.x[i], copy=False); return x": "further options",
+    "self.df.drop(columns='c', inplace=True, errors='ignore'); return i": "in place",
+    "return 0 if self.df.iloc[i].empty else 1": "attribute empty",
+    "x = self.x[i].copy(); y = x[:2]; x[0] = 1; return y": "under another name",
     "x = self.x[i] * 2; y = x[1:]; x += 1; return y": "under another name",
     "return np.add(self.x[i], 1, out=self.mean).copy()": "writes a result",
     "return np.add(self.mean, 1, self.mean) + self.x[i]": "further options",
@@ -197,6 +212,8 @@ ODD_ROWS = [
     ("try: return self.x[self.y[i]]\nexcept IndexError: return self.mean", "y", 99),
     ("return self.x[self.y[i] : self.y[i] + 2]", "y", -1),
     ("return self.df.loc[self.y[i], 'a']", "y", -1),
+    ("return self.t[i].clamp(min=0)", "t", -0.0),
+    ("x = np.zeros(3); x[self.y[i]] = 1; return x", "y", 3),
     ("return F.one_hot(self.labels[i], 3)", "labels", 3),
 ]
 

@@ -23,7 +23,6 @@ from easyloader.vectorize.vision import Picture
 _OPAQUE = ("numpy", "pandas", "scipy", "h5py", "PIL", "cv2", "random", "logging", "torch")
 _TRANSPARENT = ("torch.utils.data.dataset", "torch.nn.modules")
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_MAPPING_METHODS = ("keys", "values", "items", "get")
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
@@ -117,7 +116,7 @@ def _call_method(call: Call, owner: Any, name: str) -> Any:
         if name == "join":  # It takes any iterable, which an example cannot be made of.
             call = call.on(tuple(protocols.items(trace, *call.args)))
         return rule(replace(call, function=getattr(type(example), name), args=(owner, *call.args)))
-    if name in _MAPPING_METHODS and hasattr(type(example), "keys") and not call.kwargs:
+    if name in protocols.MAPPING_METHODS and hasattr(type(example), "keys") and not call.kwargs:
         return containers.call_mapping_method(trace, owner, name, *call.args)
     if type(example) in (list, dict, set):
         return containers.call_container_method(trace, owner, name, call)

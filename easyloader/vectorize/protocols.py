@@ -2,7 +2,6 @@
 
 import operator
 from collections import UserDict
-from collections.abc import Mapping
 from types import MethodType
 from typing import Any
 
@@ -38,6 +37,7 @@ from easyloader.vectorize.values import (
 )
 from easyloader.vectorize.watch import MISSING
 
+MAPPING_METHODS = ("keys", "values", "items", "get")
 _BUILT_IN = (list, tuple, set, frozenset, *DICTS)
 _INDEXES = (pd.Index, pd.RangeIndex)
 _LAYOUT = {"shape", "ndim", "dtype", "device"}
@@ -169,30 +169,35 @@ def label(trace: Trace, key: Any) -> Any:
 def attribute(trace: Trace, owner: Any, name: str) -> Any:
     """An attribute, or ``MISSING`` if an ordinary object has none of that name."""
     owner = frames.cells_of(trace, owner) if type(owner) in FRAMES else _as_array(trace, owner)
-    example = example_of(owner)
     if isinstance(owner, Cells):
         return frames.attribute_of_cells(trace, owner, name)
     if type(owner) in NODES:
         return hdf5.attribute_of_node(trace, owner, name)
     if isinstance(owner, Numbers) or is_array(owner):
-        if name in _LAYOUT or (name == "size" and type(example) is not torch.Tensor):
-            return getattr(layout_of(trace, owner), name)
-        if name in ("T", "mT"):
-            return rearrange(Call(trace, operator.attrgetter(name), (owner,), {}))
-    elif isinstance(owner, Objects) and not is_immutable(example):
-        if type(example) not in (dict, list, tuple):
-            return field_of(trace, owner, name)
-    elif isinstance(owner, PerRow):
-        pass
-    elif isinstance(owner, Mapping) and name in ("keys", "values", "items", "get"):
-        found = Method(owner, name) if type(owner) in DICTS else plain_attribute(trace, owner, name)
-        is_inherited = type(found) is MethodType and found.__func__ is getattr(UserDict, name)
-        return Method(owner, name) if is_inherited else found
-    elif type(owner) is type or not (is_immutable(owner) or type(owner) in (*_BUILT_IN, *_INDEXES)):
-        return plain_attribute(trace, owner, name)
-    if is_immutable(owner) and not callable(getattr(type(owner), name)):
-        return getattr(owner, name)
-    return method_of(owner, name)
+        return _attribute_of_array(trace, owner, name)
+    example = example_of(owner)
+    is_built_in = type(example) in (*_BUILT_IN, *_INDEXES) or is_immutable(example)
+    if isinstance(owner, Objects) and not is_built_in:
+        return field_of(trace, owner, name)
+    if isinstance(owner, PerRow):
+        return method_of(owner, name)
+    if is_built_in and type(owner) is not type:
+        is_value = is_immutable(owner) and not callable(getattr(type(owner), name))
+        return getattr(owner, name) if is_value else method_of(owner, name)
+    found = plain_attribute(trace, owner, name)
+    # These come from Mapping, and go through the class's own subscript and iteration.
+    is_bound = type(found) is MethodType and found.__self__ is owner
+    if is_bound and name in MAPPING_METHODS and found.__func__ is getattr(UserDict, name):
+        return Method(owner, name)
+    return found
+
+
+def _attribute_of_array(trace: Trace, array: Any, name: str) -> Any:
+    if name in _LAYOUT or (name == "size" and type(example_of(array)) is not torch.Tensor):
+        return getattr(layout_of(trace, array), name)
+    if name in ("T", "mT"):
+        return rearrange(Call(trace, operator.attrgetter(name), (array,), {}))
+    return method_of(array, name)
 
 
 def layout_of(trace: Trace, array: Any) -> Any:

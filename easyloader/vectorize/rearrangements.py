@@ -102,6 +102,8 @@ def positions_in(value: Numbers, start: int) -> Any:
     """An array or tensor of this one's shape, which counts up from ``start``."""
     if (size := math.prod(value.shape)) > _LARGEST_ROW:
         raise Declined(f"it rearranges rows of more than {_LARGEST_ROW} values")
+    if isinstance(value.example, np.generic):
+        return np.int64(start)
     return like(value.example, np.arange(start, start + size).reshape(value.shape))
 
 

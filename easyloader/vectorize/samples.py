@@ -60,7 +60,7 @@ def fields_of(trace: Trace, value: Any, is_exact: bool, name: str = "sample") ->
     elif kind in (tuple, list, torch.Size):
         if len(example) > _LONGEST_LIST and isinstance(value, PerRow):
             raise Declined(
-                f"{name} is a long list, which torch collates into a tensor for each of its items",
+                f"its {name} is a long list, which torch collates into a tensor for each of its items",
                 "Return torch.tensor(...) of it.",
             )
         inner = items(trace, value)
@@ -68,7 +68,7 @@ def fields_of(trace: Trace, value: Any, is_exact: bool, name: str = "sample") ->
     else:
         return _field(trace, value, is_exact, name)
     if not keys:  # It has no column to say how many batches there are.
-        raise Declined(f"{name} is an empty {kind.__name__}", "Leave it out of the sample.")
+        raise Declined(f"its {name} is an empty {kind.__name__}", "Leave it out of the sample.")
     fields = {
         key: fields_of(trace, one, is_exact, f"{name}[{key!r}]")
         for key, one in zip(keys, inner, strict=True)
@@ -90,12 +90,12 @@ def _field(trace: Trace, value: Any, is_exact: bool, name: str) -> Field:
         return Field(name, Spec(Kind.TEXT, np.dtype(object)), step)
     if not is_numeric(example) or (isinstance(value, Cells) and value.rows is None):
         raise Declined(
-            f"{name} is a {type_name(example)}",
+            f"its {name} has the type {type_name(example)}",
             "Return numbers, arrays, tensors and text, in tuples, lists and dicts.",
         )
     numbers = numbers_of(trace, value)
     if not numbers.dtype.isnative:
-        raise Declined(f"{name} has a byte order that torch lacks")
+        raise Declined(f"its {name} has a byte order that torch lacks")
     to_items = splitter(example) if is_exact else None
     return Field(name, Spec(Kind.NUMBERS, numbers.dtype, numbers.shape, (), to_items), numbers.step)
 

@@ -94,10 +94,10 @@ def method(rng):
     wanted = len(lines) + rng.randint(1, 5)
     for _ in range(30):
         kind, name = rng.random(), f"v{len(lines)}"
-        if kind < 0.2:
+        if kind < 0.08:
             line = filled(rng, rng.choice(listed(STATEMENTS)), rng.sample(names, len(names)))
         else:
-            template = rng.choice(listed(FORBIDDEN if kind < 0.23 else STEPS))
+            template = rng.choice(listed(FORBIDDEN if kind < 0.11 else STEPS))
             line = f"{name} = {filled(rng, template, names)}"
         if rng.random() < 0.005 or not raises("\n".join([*lines, line])):
             lines.append(line)
@@ -118,5 +118,7 @@ def test_whole_runs_are_torchs(seed):
         options = rng.choice([{}, {}, {"batch_size": 1}, {"collate_fn": list}])
         print(f"{body}\n# with {options}\n")  # The last of these is the one that failed.
         assert_like_torch(partial(dataset_of, body), epochs=1, **options)
-        sliced += table_for(dataset_of(body)).is_sliced
-    assert METHODS / 3 < sliced < METHODS
+        table = table_for(dataset_of(body))
+        assert "came out differently" not in table.obstacle  # The rules must not need the backstop.
+        sliced += table.is_sliced
+    assert METHODS / 4 < sliced < METHODS

@@ -60,7 +60,7 @@ def fields_of(trace: Trace, value: Any, is_exact: bool, name: str = "sample") ->
     elif kind in (tuple, list, torch.Size):
         if len(example) > _LONGEST_LIST and isinstance(value, PerRow):
             raise Declined(
-                f"its {name} is a long list, which torch collates into a tensor for each of its items",
+                f"its {name} is a long list, which torch collates item by item",
                 "Return torch.tensor(...) of it.",
             )
         inner = items(trace, value)

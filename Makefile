@@ -27,4 +27,6 @@ bench: .venv-bench/ready
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet $(addprefix -r ,$(filter %.txt,$^)) \
 		-e '.$(if $(findstring demo,$@),,[all])'
+	$(if $(findstring demo,$@),,$(@D)/bin/python -m pip install --quiet --no-deps --upgrade \
+		--target $(@D)/vision/site-packages torchvision==0.28.0)
 	touch $@

@@ -17,6 +17,7 @@ MODULES = (
     "limits",
     "loading",
     "mixing",
+    "own_code",
     "real_runs",
     "sweep",
 )

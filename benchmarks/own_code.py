@@ -2,6 +2,7 @@
 
 import random
 import statistics
+import sys
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -202,7 +203,11 @@ OPAQUE = [Noisy, Mirrored, Hashed, Centred]
 
 @cache
 def import_torchvision() -> Any:
-    """Its wheel is built for CUDA, and imports beside a CPU torch once two operators exist."""
+    """Its wheel is built for CUDA, and imports beside a CPU torch only once two operators exist.
+
+    So the Makefile installs it apart, where Lightning will not find it and fail.
+    """
+    sys.path.append(folder := str(Path(sys.prefix) / "vision" / "site-packages"))
     try:
         torchvision = import_module("torchvision")
     except RuntimeError:
@@ -211,6 +216,8 @@ def import_torchvision() -> Any:
                 schema = "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor"
                 torch.library.define(f"torchvision::{name}", schema)
         torchvision = import_module("torchvision")
+    finally:
+        sys.path.remove(folder)
     import_module("torchvision.transforms.v2")
     return torchvision
 

@@ -181,8 +181,8 @@ class EasyDataLoader(DataLoader[Batch]):
         if not is_plain or (table and table.resources and collation.collate_fn is None):
             self.collate_fn = collation
 
-    def _table(self) -> Table | None:
-        return table_of(self.dataset, options.needs_of(self, options.collation_of(self)))
+    def _table(self, indices: Any = ()) -> Table | None:
+        return table_of(self.dataset, options.needs_of(self, indices))
 
     def _sampling(self, table: Table | None = None) -> Sampling | None:
         table = table or self._table()

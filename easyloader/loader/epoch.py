@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from easyloader.compat.torch_datasets import positions_in
+from easyloader.compat.torch_datasets import index_type_of, positions_in
 from easyloader.dataset.indexing import positions_of
 from easyloader.dataset.table import Table
 from easyloader.order.grid import Ints
@@ -41,6 +41,8 @@ class Epoch(ABC):
     batch_size: int | None = None
     #: Whether ``delivered`` has anything left to do.
     follows_delivery: bool = True
+    #: Indices of the type that the table was made for, which a dataset's own code can see.
+    example: Any = ()
 
     @abstractmethod
     def indices(self, number: int) -> Any:
@@ -193,6 +195,8 @@ class Streamed(Epoch):
         positions = positions_in(indices, len(order))
         if positions is None or not len(positions):
             raise NotRows
+        if self.table.has_own_code and index_type_of(indices) is not index_type_of(self.example):
+            raise NotRows
         return order.at(positions)
 
     def _rows_at(self, indices: Any) -> Ints:
@@ -220,6 +224,8 @@ class Streamed(Epoch):
             self._draw_to(number)
             if self._drawn <= number:
                 break
+            if not number and index_type_of(first := self._waiting[0][0]) not in (int, None):
+                self.example = first
             if number < position:
                 self.delivered(number, 0)
 

@@ -32,16 +32,14 @@ class Loop:
     def __init__(self, loader: Any, cursor: Cursor, collation: Collation) -> None:
         self._loader, self._history = loader, loader._history
         self._cursor, self._collation = cursor, collation
-        self._table = table = cursor.sampling.table
-        has_code = not table.is_sliced or collation.runs_user_code(table) or loader.worker_init_fn
-        self._has_workers = loader.num_workers > 0 and bool(has_code)
+        self._table = cursor.sampling.table
         self._delivery = Delivery.of(loader.device, loader.pin_memory)
         self._items: Iterator[Any] | None = None
         #: If one of these is false, the stages have to be opened again.
         self._guards: tuple[Callable[[], bool], ...] = ()
         #: Whether the reader makes whole batches, and whether those need nothing more at all.
         self._assembles = self._is_ready = False
-        self._has_ended = self._has_had_workers = False
+        self._has_ended = self._has_workers = self._has_had_workers = False
         self._changes = 0
         self._history.add(self, cursor)
         early = cursor.head_start()
@@ -88,32 +86,35 @@ class Loop:
 
     def _changed_table(self) -> Table:
         """As in torch, the positions that were drawn now index the dataset as it has become."""
-        table: Table = self._loader._table()
+        table: Table = self._loader._table(self._epoch.example)
         self._changes += 1
         if len(table.order) != len(self._table.order) or self._changes > _MOST_CHANGES:
             return self._table.unsliced("the dataset changed during the loop")
         return table
 
     def _stages(self, epoch: Epoch) -> Iterator[Any]:
-        cursor, table, collation = self._cursor, self._table, self._collation
-        first, lookahead = cursor.position, cursor.lookahead
+        cursor, collation, loader = self._cursor, self._collation, self._loader
+        if self._table is cursor.sampling.table and self._table.guards and len(epoch.example):
+            self._table = epoch.table = loader._table(epoch.example)
+        table, first, lookahead = self._table, cursor.position, cursor.lookahead
+        has_code = not table.is_sliced or collation.runs_user_code(table) or loader.worker_init_fn
+        self._has_workers = loader.num_workers > 0 and bool(has_code)
         self._guards = () if lookahead else table.guards
         epoch.delivered(first - 1, lookahead)
-        dataset = self._loader.dataset
         if not table.is_sliced:
             self._assembles = False
             indices = takewhile(lambda one: one is not END, map(epoch.indices, count(first)))
             if self._has_workers:
                 return self._through_workers(epoch, indices)
-            return map(partial(fetch, dataset, collation.batched), indices)
+            return map(partial(fetch, loader.dataset, collation.batched), indices)
         self._assembles = not self._has_workers and not collation.runs_user_code(table)
         reader = partial(
             Reader,
             epoch,
             cursor.ordering,
-            recover=partial(_recover, dataset, epoch),
+            recover=partial(_recover, loader.dataset, epoch),
             lookahead=lookahead,
-            timeout=self._loader.timeout,
+            timeout=loader.timeout,
         )
         if self._assembles:
             columns, assemble = collation.assembly(table, self._delivery)

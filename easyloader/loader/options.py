@@ -2,14 +2,19 @@
 
 from typing import Any
 
-from torch.utils.data import DistributedSampler, default_collate, default_convert
+from torch.utils.data import (
+    DistributedSampler,
+    SubsetRandomSampler,
+    default_collate,
+    default_convert,
+)
 
 from easyloader.compat import lightning
 from easyloader.compat.torch_datasets import Needs
 from easyloader.dataset.table import Table
 from easyloader.errors import whole_number
 from easyloader.loader.ordering import OrderOptions
-from easyloader.loader.samplers import OwnSampler
+from easyloader.loader.samplers import OwnSampler, sampler_of
 from easyloader.loader.sampling import Sampling
 from easyloader.loader.stages.collate import Collation
 from easyloader.loader.weights import Weights
@@ -105,10 +110,13 @@ def collation_of(loader: Any) -> Collation:
     )
 
 
-def needs_of(loader: Any, collation: Collation) -> Needs:
+def needs_of(loader: Any, indices: Any) -> Needs:
+    """``indices`` are some of those that a sampler of the user's has yielded, if it has."""
+    collation, sampler = collation_of(loader), sampler_of(loader)
     starter = loader.worker_init_fn if loader.num_workers else None
     return Needs(
         exact_samples=collation.takes_samples,
         vectorize=loader.vectorize and collation.batched,
         edited_in_workers=starter is not None and not lightning.is_worker_seeder(starter),
+        indices=sampler.indices if type(sampler) is SubsetRandomSampler else indices,
     )

@@ -149,7 +149,7 @@ class Ordering:
     def could_use_grains(self) -> bool:
         """Whether ``grain_size="auto"`` would change this order."""
         is_ours = self.sampler is None and self.options.weights is None
-        return is_ours and self.table.auto_window is None
+        return is_ours and self.table.auto_window is None and not self.table.has_own_code
 
     @property
     def mixes_within_budget(self) -> bool:

@@ -1,5 +1,6 @@
 """Calls: by a rule if there is one, and otherwise by evaluating the function's own source."""
 
+import re
 import sysconfig
 from dataclasses import replace
 from functools import partial
@@ -22,7 +23,7 @@ from easyloader.vectorize.vision import Picture
 #: Nothing in these is made only of allowed steps, so their source is not worth reading.
 _OPAQUE = ("numpy", "pandas", "scipy", "h5py", "PIL", "cv2", "random", "logging", "torch")
 _TRANSPARENT = ("torch.utils.data.dataset", "torch.nn.modules")
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_INSTALLED = re.compile(f"^{re.escape(sysconfig.get_path('stdlib'))}|(site|dist)-packages")
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
@@ -68,7 +69,7 @@ def _call_function(call: Call) -> Any:
         return closure_of(call.trace, function).run(call)
     except Declined as declined:
         # The user can act on the line that calls a library, and not on one inside it.
-        is_in_library = declined.place and declined.place.file.startswith(_INSTALLED)
+        is_in_library = declined.place and _INSTALLED.search(declined.place.file)
         if is_in_library and function.__name__ != "__getitem__":
             declined.place = None
         raise

@@ -101,7 +101,7 @@ def test_a_foreign_dataset_takes_the_options_that_need_no_slicing():
     batches, ids = zip(*loader, strict=True)
     assert flat(batches) == flat(ids) == flat(expected)
     with pytest.raises(ValueError, match="pad_value"):
-        DataLoader([1], pad_value=0)
+        DataLoader([1], pad_value=0, vectorize=False)
 
 
 @pytest.mark.parametrize(

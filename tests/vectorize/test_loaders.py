@@ -18,6 +18,7 @@ from torch.utils.data import (
 )
 
 import easyloader
+from tests.support import assert_same
 from tests.vectorize.methods import (
     ROWS,
     assert_like_torch,
@@ -147,3 +148,37 @@ def test_under_lightning(monkeypatch):
         lightning.Trainer(accelerator="cpu", max_epochs=2, barebones=True).fit(model)
     assert len(models[0].seen) == 12
     assert models[0].seen == models[1].seen
+
+
+class Echo(torch.utils.data.Dataset):
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return index, torch.as_tensor(index * 0.1)
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize("drawn", [False, True])
+@pytest.mark.parametrize(
+    "indices",
+    [
+        [1, 2, -1, 3, 4, 5],
+        np.arange(8, dtype="i4"),
+        torch.arange(8),
+        [0, 1, np.int16(2), np.int16(3)],
+    ],
+    ids=["negative", "numpy", "tensors", "mixed"],
+)
+def test_the_method_sees_the_type_and_sign_of_a_samplers_indices(indices, drawn, num_workers):
+    def batches(loader_class):
+        torch.manual_seed(0)
+        sampler = torch.utils.data.SubsetRandomSampler(indices) if drawn else indices
+        return list(loader_class(Echo(), 2, sampler=sampler, num_workers=num_workers))
+
+    assert_same(batches(easyloader.DataLoader), batches(torch.utils.data.DataLoader))
+
+
+def test_a_sampler_of_numpys_integers_is_sliced(monkeypatch):
+    monkeypatch.setattr("easyloader.loader.loop.fetch", None)
+    assert len(list(easyloader.DataLoader(Echo(), 2, sampler=np.arange(8)))) == 4

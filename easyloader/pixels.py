@@ -6,6 +6,8 @@ number of threads may call it. Pillow is optional: import this module only when 
 """
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,8 @@ _FORMATS: list[str] = [
 ]
 #: JPEG can shrink as it decodes; stopping at twice the final size leaves no visible trace.
 _DRAFT_MARGIN = 2
+#: The values of EXIF's orientation that swap height and width.
+_SIDEWAYS = (5, 6, 7, 8)
 #: Values of TIFF's tags.
 _WHITE_IS_ZERO, _SIGNED = 0, 2
 #: The start of a JPEG 2000 codestream, and how far from there its first channel's depth lies.
@@ -53,8 +57,25 @@ def decode(
     """
     if fit not in FITS:
         raise ValueError(f"fit must be one of {', '.join(FITS)}, not {fit!r}")
-    try:
+    with _damage_as_value_error():
         return _decode(bytes(data), size, fit, keep_depth)
+
+
+def shape_of(data: bytes) -> tuple[int, ...]:
+    """The shape that :func:`decode` gives with no ``size``. Of a JPEG, only the header is read."""
+    with _damage_as_value_error():
+        image = _open(data)
+        if image.format not in ("JPEG", "MPO"):  # Others may keep their EXIF after the pixels.
+            return _decode(data, None, "crop", keep_depth=False).shape
+        orientation = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 1
+        height, width = image.height, image.width
+        return (width, height, 3) if orientation in _SIDEWAYS else (height, width, 3)
+
+
+@contextmanager
+def _damage_as_value_error() -> Iterator[None]:
+    try:
+        yield
     except UnidentifiedImageError:
         raise ValueError("its format is unknown, or its header is damaged") from None
     except MemoryError:
@@ -63,8 +84,19 @@ def decode(
         raise ValueError(str(error) or type(error).__name__) from None
 
 
+def _open(data: bytes) -> Any:
+    image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    # Pillow itself only warns, until an image has twice as many.
+    if (limit := Image.MAX_IMAGE_PIXELS) is not None and image.width * image.height > limit:
+        raise ValueError(
+            f"it has {image.width * image.height:,} pixels, which exceeds the limit of {limit:,} "
+            "that PIL.Image.MAX_IMAGE_PIXELS sets"
+        )
+    return image
+
+
 def _decode(data: bytes, size: tuple[int, int] | None, fit: str, keep_depth: bool) -> NDArray[Any]:
-    image: Any = Image.open(io.BytesIO(data), formats=_FORMATS)  # This checks the limit on pixels.
+    image = _open(data)
     # A camera's JPEG (MPO) keeps previews after the photograph.
     if image.format != "MPO" and getattr(image, "is_animated", False):
         raise ValueError(f"it has {image.n_frames} pages or frames; save each as its own image")

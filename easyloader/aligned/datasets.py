@@ -22,6 +22,7 @@ from easyloader.dataset.table import closed_on_failure
 from easyloader.errors import listing, whole_number
 from easyloader.order.grid import Ints
 from easyloader.order.orders import Listed, Order
+from easyloader.order.splits import Coverage
 from easyloader.signatures import forwards_to
 
 Processor = Callable[[Any, dict[str, Any]], Any]
@@ -265,9 +266,9 @@ class SliceDataset(_Aligned):
     def _by_source_row(self, name: Any) -> Column:
         return super()._named(name)
 
-    def _spans(self, order: Order) -> tuple[Ints, Ints]:
-        rows = order.rows()
-        return self._bounds[rows, 0], self._bounds[rows + self._extent - 1, 1]
+    def _spans(self, order: Order) -> Coverage:
+        rows, (before, after), (starts, stops) = order.rows(), self._reach, self._bounds.T
+        return Coverage(starts[rows - before], stops[rows + after], starts[rows])
 
     @property
     def indices(self) -> Array:

@@ -2,7 +2,8 @@
 
 A column has a length, a :class:`Spec` that says what its rows look like, and ``read``, which copies
 rows into memory that the caller supplies. The rows of one read make a *block*. Everything else here
-is built on ``read``, or is a hint that a column may ignore.
+is built on ``read``, or is a hint that a column may ignore. A column that can get at a part of a
+row without the rest overrides ``read_boxes`` and, if its rows are ragged, ``shapes``.
 
 A column never changes, because any number of datasets, loops and threads share it. What belongs to
 one loop, such as its buffers, stays with that loop.
@@ -14,9 +15,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike, NDArray
 
 from easyloader.columns.memory import aligned_empty
@@ -31,6 +34,10 @@ Selector: TypeAlias = Callable[[Array], Array]
 
 #: About what Python spends on a short string or on an array's header.
 OBJECT_BYTES = 112
+#: Rows that are read only for a part of them, or for their shapes, are held this much at a time.
+_STEP_BYTES = 1 << 24
+#: From this size, a slice for each box costs less than the second copy that indexing makes.
+_LARGE_BOX_BYTES = 1 << 13
 
 
 class Kind(Enum):
@@ -83,6 +90,11 @@ class Spec:
     @property
     def nests(self) -> bool:
         return self.kind is Kind.RAGGED or self.kind is Kind.SPARSE
+
+    @property
+    def row_shape(self) -> tuple[int | None, ...]:
+        """The axes along which a row can be cut, with None where its length varies."""
+        return self.shape or (self.item_shape if self.kind is Kind.RAGGED else ())
 
     @property
     def block_dtype(self) -> Any:
@@ -156,11 +168,28 @@ class Column(ABC):
             corners: For each row, where its box starts along each of the row's axes.
             out: An array with a box for each row. Its shape gives their size.
         """
-        if self.select(lambda array: copy_boxes(array, rows, corners, out)) is None:
-            for row in np.unique(rows).tolist():
-                values = self.row(row)
-                for place in np.flatnonzero(rows == row).tolist():
-                    out[place] = values[box_at(corners[place].tolist(), out.shape[1:])]
+        copy = partial(copy_boxes, rows=rows, corners=corners, out=out)
+        if not self.spec.nests and self.select(copy) is not None:
+            return
+        needed, owners = np.unique(rows, return_inverse=True)
+        for step in in_steps(len(needed), self.row_bytes):
+            places = np.flatnonzero((owners >= step.start) & (owners < step.stop))
+            boxes = empty_block((len(places), *out.shape[1:]), out.dtype, self.device)
+            copy_boxes(self.take(needed[step]), owners[places] - step.start, corners[places], boxes)
+            raw(out)[places] = raw(boxes)
+
+    def shapes(self, rows: Ints) -> Ints:
+        """A line for each row, with its shape. Override this to spare ragged rows a read."""
+        shape = self.spec.row_shape
+        if None not in shape and (shape or self.spec.kind is not Kind.OTHER):
+            return np.broadcast_to(np.array(shape, np.int64), (len(rows), len(shape)))
+        steps = in_steps(len(rows), self.row_bytes)
+        found = [item.shape for step in steps for item in self.take(rows[step])]
+        return np.array(found or np.empty((0, len(shape))), np.int64)
+
+    def items(self) -> "Column | None":
+        """The items along the first axis of every row, end to end; None if it has no quick way."""
+        return None
 
     def take(self, rows: Ints) -> Block:
         """Some rows, in new memory that the caller owns."""
@@ -238,11 +267,25 @@ def box_at(corner: list[int], size: tuple[int, ...]) -> tuple[slice, ...]:
     return tuple([slice(start, start + extent) for start, extent in zip(corner, size, strict=True)])
 
 
-def copy_boxes(array: Array, rows: Ints, corners: Ints, out: Array) -> Array:
-    size = out.shape[1:]
+def copy_boxes(block: Block, rows: Ints, corners: Ints, out: Block) -> Block:
+    """A box from each of some rows of a block, or from the arrays that those rows hold."""
+    size, is_dense = out.shape[1:], block.ndim == out.ndim
+    if is_dense:
+        block, out = raw(block), raw(out)
+    is_plain = is_dense and isinstance(block, np.ndarray) and block.dtype.kind in "biufc"
+    if is_plain and out[:1].nbytes < _LARGE_BOX_BYTES:
+        every_box = sliding_window_view(block, (1, *size))
+        out[...] = every_box[rows, *corners.T, 0]
+        return out
     for place, (row, corner) in enumerate(zip(rows.tolist(), corners.tolist(), strict=True)):
-        out[place] = array[row][box_at(corner, size)]
+        out[place] = block[row][box_at(corner, size)]
     return out
+
+
+def in_steps(count: int, row_bytes: int) -> Iterator[slice]:
+    """Slices of so many rows, each of which fits in a little memory."""
+    step = max(1, _STEP_BYTES // row_bytes)
+    return (slice(start, start + step) for start in range(0, count, step))
 
 
 def whole(column: Column) -> Block:

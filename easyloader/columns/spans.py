@@ -1,7 +1,9 @@
 """Columns whose rows are runs of another's: windows of one length, and spans of any."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -14,26 +16,64 @@ from easyloader.order.grid import Ints, expand, offsets_of
 _LONG_RUN = 200
 
 
-class Windows(Column):
-    """Row ``i`` is the ``size`` rows of another column that start at ``i``."""
+class AtOffsets(Column):
+    """Row ``i`` is the rows of another column at some offsets from ``i``.
 
-    def __init__(self, inner: Column, size: int) -> None:
-        spec = replace(inner.spec, shape=(size, *inner.spec.shape))
-        row_bytes = inner.row_bytes * size
+    A single offset gives that row as it is, and a sequence adds an axis.
+    """
+
+    def __init__(self, inner: Column, offsets: int | Sequence[int]) -> None:
+        self._offsets = offsets
+        axis = () if isinstance(offsets, int) else (len(offsets),)
+        spec = replace(inner.spec, shape=(*axis, *inner.spec.shape))
+        row_bytes = inner.row_bytes * math.prod(axis)
         super().__init__(len(inner), spec, name=inner.name, row_bytes=row_bytes, parts=(inner,))
-        self._size = size
+
+    @cached_property
+    def _array(self) -> Ints:
+        return np.array(self._offsets, np.int64)
 
     def read(self, rows: Ints, out: Block) -> None:
-        inner, size = self.parts[0], self._size
-        block = inner.select(partial(gather_runs, starts=rows, size=size, out=out))
-        if block is None:
-            covered = (rows[:, None] + np.arange(size)).ravel()
-            inner.read(covered, out.reshape(len(covered), *inner.spec.shape))
-        elif block is not out:
-            raw(out)[...] = raw(block)
+        inner, covered = self.parts[0], np.add.outer(rows, self._array).ravel()
+        inner.read(covered, out.reshape(len(covered), *inner.spec.shape))
+
+    def read_boxes(self, rows: Ints, corners: Ints, out: Block) -> None:
+        inner, offsets = self.parts[0], self._array
+        if not offsets.ndim:
+            inner.read_boxes(rows + offsets, corners, out)
+            return
+        count = out.shape[1]
+        covered = (rows[:, None] + offsets[corners[:, :1] + np.arange(count)]).ravel()
+        boxes = out.reshape(len(covered), *out.shape[2:])
+        if inner.spec.shape:
+            inner.read_boxes(covered, np.repeat(corners[:, 1:], count, axis=0), boxes)
+        else:
+            inner.read(covered, boxes)
+
+    def shapes(self, rows: Ints) -> Ints:
+        if self._array.ndim:
+            return super().shapes(rows)
+        return self.parts[0].shapes(rows + self._array)
 
     def advise(self, starts: Ints, stops: Ints) -> None:
-        self.parts[0].advise(starts, np.minimum(stops + self._size - 1, len(self)))
+        reached = starts + self._array.min(), stops + self._array.max()
+        self.parts[0].advise(*np.clip(reached, 0, len(self)))
+
+
+class Windows(AtOffsets):
+    """Row ``i`` is the ``size`` consecutive rows of another column that start at ``i + first``."""
+
+    def __init__(self, inner: Column, size: int, first: int = 0) -> None:
+        super().__init__(inner, range(first, first + size))
+        self._size, self._first = size, first
+
+    def read(self, rows: Ints, out: Block) -> None:
+        copy = partial(gather_runs, starts=rows + self._first, size=self._size, out=out)
+        block = self.parts[0].select(copy)
+        if block is None:
+            super().read(rows, out)
+        elif block is not out:
+            raw(out)[...] = raw(block)
 
 
 def _joined(starts: Ints, lengths: Ints, array: Array) -> Array:
@@ -68,3 +108,13 @@ class Spans(Column):
         lengths = self._lengths[rows]
         (block,) = take_runs(self.parts, self._starts[rows], lengths)
         out[...] = objects(split_runs(block, lengths), out.shape)
+
+    def shapes(self, rows: Ints) -> Ints:
+        inner_shapes = np.tile(np.array(self.parts[0].spec.shape, np.int64), (len(rows), 1))
+        return np.column_stack([self._lengths[rows], inner_shapes])
+
+    def read_boxes(self, rows: Ints, corners: Ints, out: Block) -> None:
+        within = corners.copy()
+        within[:, 0] = 0
+        runs = Windows(self.parts[0], out.shape[1])
+        runs.read_boxes(self._starts[rows] + corners[:, 0], within, out)

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, Self, TypedDict
 
 import numpy as np
@@ -13,18 +14,23 @@ from torch.utils.data import Dataset
 from easyloader.columns.base import Array, Column, whole
 from easyloader.columns.composed import require_equal_lengths
 from easyloader.columns.objects import as_array
-from easyloader.columns.spans import Windows
+from easyloader.dataset.decode import with_images
 from easyloader.dataset.dtypes import with_dtypes
+from easyloader.dataset.explode import ExplodedOrigin, explode_rows
 from easyloader.dataset.indexing import out_of_range, plain_integers, positions_of, subset_positions
 from easyloader.dataset.labels import codes_of, is_name, one_per_row, refuse_after_shuffle
+from easyloader.dataset.patches import cut_patches
+from easyloader.dataset.pieces import Origin, dataset_of, repeated
 from easyloader.dataset.statistics import Stats, stats
 from easyloader.dataset.table import Files, Resources, Samples, Table, Ticket, samples_of
+from easyloader.dataset.windows import Reach, window_fields
 from easyloader.errors import whole_number
 from easyloader.order import splits
 from easyloader.order.grid import Grid, Ints
+from easyloader.order.mixing import Window
 from easyloader.order.orders import Grains, Order, Whole
 from easyloader.order.seeds import Seed, draw_key, is_distributed, key_of, permutation, settle
-from easyloader.order.windows import window_starts
+from easyloader.order.windows import window_rows
 from easyloader.storage.ledger import DEFAULT_BUDGET, Ledger
 from easyloader.tree import Tree, leaves, map_tree
 
@@ -37,6 +43,7 @@ class DatasetOptions(TypedDict, total=False):
     sample_seed: Seed | None
     shuffle_seed: Seed | None
     dtype: Any
+    decode: Any
     memory_budget: int
     cache_dir: str | os.PathLike[str] | None
     categories: Mapping[Any, Any] | None
@@ -80,6 +87,9 @@ class EasyDataset(Dataset[Any]):
             global generator.
         dtype: A NumPy or torch type for every numeric field, or a list or dict with one for each.
             A cast that changes an integer or overflows is an error.
+        decode: True gives fields of JPEG or PNG files as ragged (height, width, 3) uint8, and
+            ``(height, width)`` scales them to cover that size and cuts them at the centre. A list
+            or dict has a value for each field.
         memory_budget: Bytes per process for decoded chunks, read-ahead and mixing, shared with
             subsets and splits.
         cache_dir: A local folder that keeps the decoded rows of compressed or remote sources, for
@@ -100,6 +110,7 @@ class EasyDataset(Dataset[Any]):
         sample_seed: Seed | None = 0,
         shuffle_seed: Seed | None = None,
         dtype: Any = None,
+        decode: Any = None,
         memory_budget: int = DEFAULT_BUDGET,
         cache_dir: str | os.PathLike[str] | None = None,
         categories: Mapping[Any, Any] | None = None,
@@ -107,21 +118,25 @@ class EasyDataset(Dataset[Any]):
         if categories is not None:  # A backend that has named columns takes this option itself.
             raise ValueError(f"{type(self).__name__} does not take categories")
         self.categories = contents.categories
-        fields = with_dtypes(contents.fields, dtype)
-        columns = [*leaves(fields), contents.ids]
-        require_equal_lengths(columns)
+        require_equal_lengths([*leaves(contents.fields), contents.ids])
+        fields = with_dtypes(with_images(contents.fields, decode, contents.ids), dtype)
         length = len(contents.ids)
-        ledger = Ledger(budget_in({"memory_budget": memory_budget}), columns, cache_dir)
+        self._new_ledger = partial(
+            Ledger, budget_in({"memory_budget": memory_budget}), cache_dir=cache_dir
+        )
+        ledger = self._new_ledger([*leaves(fields), contents.ids])
         self._resources = Resources(ledger, contents.files)
         self._resources.users.add(self)
-        if isinstance(grain_size, str) and grain_size == "auto":
+        self._is_auto = isinstance(grain_size, str) and grain_size == "auto"
+        if self._is_auto:
             grid, window = ledger.fit.grid, ledger.fit.window()
         else:
             size = whole_number('grain_size, if not "auto",', grain_size)
             grid, window = Grid.regular(length, size), None
         self._file_lengths = contents.file_lengths or [length]
-        #: How many source rows, from its own, each row reaches over.
-        self._extent = 1
+        self._reach = Reach()
+        #: For patches and exploded rows, the dataset that they were cut from.
+        self._origin: Origin | None = None
         self._sample_seed = settle(sample_seed) or 0
         self._samples = self._shuffles = 0
         self._all = Whole(length) if contents.rows is None else contents.rows
@@ -142,12 +157,16 @@ class EasyDataset(Dataset[Any]):
         """A named column with a value for each of the rows that windows cover."""
         return self._named(name)
 
-    def _spans(self, order: Order) -> tuple[Ints, Ints] | None:
-        """For windows, the first source row that each covers and the one after its last."""
-        if self._extent == 1:
+    def _column(self, name: Any) -> Column:
+        """A named column with a value for each of this dataset's own source rows."""
+        return self._named(name) if self._origin is None else self._origin.named(name)
+
+    def _spans(self, order: Order) -> splits.Coverage | None:
+        """For windows, the source rows that each is made from."""
+        if self._reach.extent == 1:
             return None
         rows = order.rows()
-        return rows, rows + self._extent
+        return splits.Coverage(rows - self._reach.before, rows + self._reach.after + 1, rows)
 
     def __len__(self) -> int:
         return len(self._table.order)
@@ -247,7 +266,7 @@ class EasyDataset(Dataset[Any]):
         current = self._table.order
         order = current if order is None else order
         if self._is_name(given):
-            return as_array(self._named(given).take(order.rows()))
+            return as_array(self._column(given).take(order.rows()))
         refuse_after_shuffle(self._table.is_shuffled, what)
         if len(order) != len(current):  # The rows outside the sample need values too.
             refuse_after_shuffle(self._all_is_shuffled, what)
@@ -290,10 +309,10 @@ class EasyDataset(Dataset[Any]):
         population = (self._table.order if subsample else self._all).sorted()
         classes = self._codes(stratify, "stratify", population)
         table, key = self._table, key_of(self._sample_seed, "sample", self._samples)
-        if table.auto_window is None:
-            self._reorder(splits.sample(Grains(population, table.grid), fraction, key, classes))
-        else:
+        if self._is_auto:
             self._reorder(splits.sample_runs(population, len(table.ids), fraction, key, classes))
+        else:
+            self._reorder(splits.sample(Grains(population, table.grid), fraction, key, classes))
         self._samples += 1
 
     def subset(self, positions_or_mask: Any) -> Self:
@@ -312,7 +331,8 @@ class EasyDataset(Dataset[Any]):
     ) -> list[Self]:
         """New disjoint datasets, each in source order, that together cover this one.
 
-        They depend on the set of rows and the seed, not on the current order.
+        They depend on the set of rows and the seed, not on the current order. Patches and exploded
+        rows go wherever the row that they were cut from would, so the shares are of those rows.
 
         Args:
             fractions: Shares that add up to 1, or numbers of rows that add up to the length.
@@ -322,6 +342,11 @@ class EasyDataset(Dataset[Any]):
             groups: A column's name, or a group for each row. No group lies on two sides, so
                 a window that reaches into another side's group is dropped.
         """
+        if self._origin is not None:
+            parts = self._origin.split(
+                self, fractions, stratify, groups, seed=seed, shuffle=shuffle
+            )
+            return [self._over(part) for part in parts]
         order = self._in_source_order()
         shares = splits.split_shares(fractions, len(order))
         if seed is None and shuffle:
@@ -329,9 +354,8 @@ class EasyDataset(Dataset[Any]):
         spans, source_groups = self._spans(order), None
         if spans and groups is not None and self._is_name(groups):
             source_groups = codes_of(as_array(whole(self._by_source_row(groups))))
-        table = self._table
         parts = splits.split(
-            Grains(order, table.grid if table.auto_window is None else Grid.regular(len(order), 1)),
+            Grains(order, Grid.regular(len(order), 1) if self._is_auto else self._table.grid),
             shares,
             key_of(seed, "split") if shuffle and seed is not None else None,
             classes=self._codes(stratify, "stratify", order),
@@ -341,29 +365,85 @@ class EasyDataset(Dataset[Any]):
         )
         return [self._over(part) for part in parts]
 
-    def windows(self, size: int, stride: int = 1, *, groups: Any = None) -> Self:
+    def windows(
+        self, size: Any, stride: int = 1, *, groups: Any = None, across_files: bool = False
+    ) -> Self:
         """A new dataset of windows over consecutive source rows, none copied ahead of time.
 
-        No window crosses a group, a file or a gap left by sampling. A window's ID, source position
-        and value in a named column are those of its first row.
+        No window crosses a group, a file, the end of an exploded row or a gap left by sampling. A
+        window's ID, source position and value in a named column are those of its row at offset 0.
 
         Args:
-            size: The rows in each window.
-            stride: The rows from one window's start to the next.
+            size: The rows in each window, or a list or dict that gives each field its offsets. A
+                sequence gives those rows, and an int that one row, with no axis for the window.
+            stride: The rows from one window to the next.
             groups: A column's name, or a group for each row.
+            across_files: Let windows run on from one file into the next.
+
+        Raises:
+            ValueError: No window fits.
         """
-        size, stride = whole_number("size", size), whole_number("stride", stride)
-        order = self._in_source_order()
+        fields, reach = window_fields(self._table.fields, size)
+        stride, order = whole_number("stride", stride), self._in_source_order()
+        runs: Sequence[int] | Ints = [len(self._table.ids)] if across_files else self._file_lengths
+        if self._origin is not None:
+            runs = self._origin.cuts.layout.run_lengths()
         codes = self._codes(groups, "groups", order)
-        windows = self._over(window_starts(order, self._file_lengths, codes, size, stride))
-        windows._extent += size - 1
-        table = windows._table
-        windows._table = replace(
-            table,
-            fields=map_tree(lambda column: Windows(column, size), table.fields),
-            auto_window=table.auto_window and self._resources.ledger.fit.window(windows._extent),
-        )
+        windows = self._over(window_rows(order, runs, codes, reach.extent, stride, reach.before))
+        windows._reach = self._reach.widened(reach)
+        windows._table = replace(windows._table, fields=fields)
+        if self._is_auto:
+            mixed = self._resources.ledger.fit.window(windows._reach.extent)
+            windows._table = replace(windows._table, auto_window=mixed)
         return windows
+
+    def patches(
+        self,
+        size: int | Sequence[int],
+        stride: int | Sequence[int] = 1,
+        *,
+        at: Any = None,
+        axes: Any = None,
+        corners: bool = False,
+    ) -> Self:
+        """A new dataset of boxes from every row, of which only what lies under a box is read.
+
+        A patch has the ID of its row. At a stride of 1 there is one at every position, so a loader
+        with ``shuffle=True`` and ``epoch_size`` gives new random patches in each epoch.
+
+        Args:
+            size: A box's length along each of a field's last axes. A field with fewer comes whole.
+            stride: The step from one box to the next, for all axes or for each. The last box along
+                an axis lies flush with the edge.
+            at: The boxes, in place of a grid: for each, a row's position and then the corner.
+            axes: A list or dict that names other axes of a row for a field, or None for it whole.
+            corners: Add each box's corner as a last field, under ``"corner"`` in a dict.
+
+        Raises:
+            ValueError: A row is too small, or its fields differ along the axes that are cut.
+        """
+        pieces = cut_patches(self._table, size, stride, at, axes, corners)
+        patches = dataset_of(pieces, self, Origin, self._resources.ledger, grain_size=1)
+        # No grain would help patches. With a window set, loaders neither look for nor advise one.
+        patches._table, patches._is_auto = replace(patches._table, auto_window=Window(1)), False
+        return patches
+
+    def explode(self, *, repeat: Any = ()) -> Self:
+        """A new dataset whose rows are the items along the first axis of this one's rows.
+
+        Scalars, text and the ID are repeated for each item. Windows never cross the old rows.
+
+        Args:
+            repeat: The positions or keys of other fields that are to be repeated whole.
+        """
+        pieces = explode_rows(self._table, repeat)
+        ids = repeated(self._table.ids, pieces.cuts)
+        ledger = self._new_ledger([*leaves(pieces.fields), ids])
+        items = dataset_of(pieces, self, ExplodedOrigin, ledger, self.grain_size)
+        if self._is_auto:
+            fit = ledger.fit
+            items._table = replace(items._table, grid=fit.grid, auto_window=fit.window())
+        return items
 
     def stats(self, field: Any = None, axis: int | tuple[int, ...] | None = 0) -> Stats:
         """The count, mean, standard deviation, minimum and maximum of a field, leaving out NaN.

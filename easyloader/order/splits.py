@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from itertools import pairwise
 from numbers import Integral, Real
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,15 @@ from numpy.typing import NDArray
 from easyloader.order.grid import Grid, Ints, offsets_of, run_bounds
 from easyloader.order.orders import Grains, Listed, Order
 from easyloader.order.seeds import permutation
+
+
+class Coverage(NamedTuple):
+    """The source rows that each window is made from."""
+
+    starts: Ints
+    stops: Ints
+    #: The row that gives the window its ID and its value in a named column.
+    anchors: Ints
 
 
 def exact_fraction(name: str, value: float | Fraction) -> Fraction:
@@ -132,7 +142,7 @@ def _deal_by_group(
     _part_sizes(len(sizes), shares, "groups")
     queue = _queue(len(sizes), key)
     if classes is not None:
-        queue = _interleave(queue, _commonest(classes, groups), sizes)
+        queue = _interleave(queue, commonest(classes, groups), sizes)
     middles = np.cumsum(sizes[queue]) - sizes[queue] / 2
     cuts = middles.searchsorted(np.cumsum([float(share) for share in shares]) * len(groups))
     parts = np.empty(len(sizes), np.min_scalar_type(len(shares)))
@@ -145,7 +155,7 @@ def _deal_by_group(
     return parts.take(groups)
 
 
-def _commonest(classes: Ints, groups: Ints) -> Ints:
+def commonest(classes: Ints, groups: Ints) -> Ints:
     """Each group's commonest class."""
     width = int(classes.max()) + 1
     pairs, counts = np.unique(groups * width + classes, return_counts=True)
@@ -163,8 +173,9 @@ def _interleave(queue: Ints, classes: Ints, sizes: Ints) -> Ints:
     return queue[np.argsort((rows[:-1] + sizes[queue] / 2 - before) / total, kind="stable")]
 
 
-def _across_cuts(parts: Ints, starts: Ints, stops: Ints) -> NDArray[np.bool_]:
+def _across_cuts(parts: Ints, spans: Coverage) -> NDArray[np.bool_]:
     """Marks the spans of source rows that reach into a span of another part that starts later."""
+    starts, stops, _ = spans
     by_start = np.argsort(starts, kind="stable")
     bounds = run_bounds(parts[by_start])
     next_starts = np.append(starts[by_start][bounds[1:-1]], np.iinfo(np.int64).max)
@@ -173,14 +184,12 @@ def _across_cuts(parts: Ints, starts: Ints, stops: Ints) -> NDArray[np.bool_]:
     return across
 
 
-def _across_groups(
-    parts: Ints, source_groups: Ints, starts: Ints, stops: Ints
-) -> NDArray[np.bool_]:
+def _across_groups(parts: Ints, source_groups: Ints, spans: Coverage) -> NDArray[np.bool_]:
     """Marks the spans of source rows that reach into a group that their part does not have."""
     part_of_group = np.full(source_groups.max() + 1, -1)
-    part_of_group[source_groups[starts]] = parts
+    part_of_group[source_groups[spans.anchors]] = parts
     changes = offsets_of(np.diff(part_of_group[source_groups]) != 0)
-    return changes[stops - 1] != changes[starts]
+    return changes[spans.stops - 1] != changes[spans.starts]
 
 
 def split(
@@ -190,7 +199,7 @@ def split(
     *,
     classes: Ints | None,
     groups: Ints | None,
-    spans: tuple[Ints, Ints] | None,
+    spans: Coverage | None,
     source_groups: Ints | None,
 ) -> list[Order]:
     """Parts that share no source row and no group.
@@ -204,7 +213,7 @@ def split(
     rows = order.rows() if isinstance(order, Listed) or spans else np.empty(0, np.int64)
     repeated = rows[1:] == rows[:-1]
     repeats = repeated.any()
-    overlaps = spans is not None and _across_cuts(rows, *spans).any()
+    overlaps = spans is not None and _across_cuts(rows, spans).any()
     if overlaps and groups is None and (key is not None or classes is not None):
         raise ValueError(
             "these windows overlap, so a random split would put the same source rows on two sides; "
@@ -224,9 +233,9 @@ def split(
             return [grains.take(np.flatnonzero(parts == part)) for part in range(len(shares))]
         parts = np.repeat(parts, grains.lengths())
     if spans:
-        dropped = _across_cuts(parts, *spans) if overlaps else np.zeros(len(parts), bool)
+        dropped = _across_cuts(parts, spans) if overlaps else np.zeros(len(parts), bool)
         if source_groups is not None:
-            dropped |= _across_groups(parts, source_groups, *spans)
+            dropped |= _across_groups(parts, source_groups, spans)
         parts[dropped] = len(shares)
     picks = [np.flatnonzero(parts == part) for part in range(len(shares))]
     if not all(map(len, picks)):

@@ -1,4 +1,4 @@
-"""Where windows over consecutive source rows start."""
+"""Where windows over consecutive source rows lie."""
 
 from collections.abc import Sequence
 
@@ -23,12 +23,26 @@ def _stretches(order: Order, file_starts: Ints, groups: Ints | None) -> tuple[In
     return rows[firsts], np.diff(firsts, append=len(rows))
 
 
-def window_starts(
-    order: Order, file_lengths: Sequence[int], groups: Ints | None, size: int, stride: int
+def window_rows(
+    order: Order,
+    run_lengths: Sequence[int] | Ints,
+    groups: Ints | None,
+    size: int,
+    stride: int,
+    anchor: int,
 ) -> Order:
-    """The first row of each window that fits in an order that is in source order."""
-    firsts, lengths = _stretches(order, offsets_of(file_lengths), groups)
+    """Of each window that fits in an order that is in source order, the row ``anchor`` rows in.
+
+    ``run_lengths`` cuts the source into runs that no window crosses, such as files.
+    """
+    firsts, lengths = _stretches(order, offsets_of(run_lengths), groups)
+    if (longest := lengths.max(initial=0)) < size:
+        raise ValueError(
+            f"there are no windows: each needs {size} consecutive rows, but the longest run has "
+            f"{longest}; files, groups, exploded rows and gaps left by a sample or split end a run"
+        )
     counts = np.maximum((lengths - size) // stride + 1, 0)
-    if stride == 1 and firsts.tolist() == [0]:
+    if stride == 1 and not anchor and firsts.tolist() == [0]:
         return Whole(int(counts[0]))
-    return Listed(np.repeat(firsts, counts) + expand(np.zeros_like(counts), counts) * stride)
+    steps = expand(np.zeros_like(counts), counts) * stride
+    return Listed(np.repeat(firsts + anchor, counts) + steps)

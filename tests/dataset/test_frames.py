@@ -90,7 +90,8 @@ def test_nullable_ids_and_groups_are_not_rounded():
     frame = pd.DataFrame({"g": pd.array([2**53, 2**53 + 1, None], "Int64"), "x": range(3)})
     for ids in ("g", frame["g"]):
         assert DFDataset(frame, "x", ids).ids[:2].tolist() == [2**53, 2**53 + 1]
-    assert len(DFDataset(frame, "x").windows(2, groups="g")) == 0
+    with pytest.raises(ValueError, match="no windows"):
+        DFDataset(frame, "x").windows(2, groups="g")
 
 
 def test_lists_are_ragged_rows():

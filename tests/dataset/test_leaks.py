@@ -79,3 +79,50 @@ def test_names_that_pandas_cannot_tell_apart_are_different_groups(stem, dtype):
     names = np.array([stem + number for number in numbers], dtype)
     train, test = ArrayDataset(np.arange(500)).split([0.8, 0.2], groups=names)
     assert (len(set(train[:] // 10)), len(set(test[:] // 10))) == (40, 10)
+
+
+CUTS = {
+    "patches": lambda dataset: dataset.patches((2, 2)),
+    "listed": lambda dataset: dataset.patches(2, at=[(at % 20, at % 2) for at in range(50)]),
+    "explode": lambda dataset: dataset.explode(),
+    "steps": lambda dataset: dataset.explode().windows({"x": range(-1, 1), "patient": 0}),
+    "slices": lambda dataset: dataset.explode().patches(2),
+    "subset": lambda dataset: dataset.explode().subset(np.arange(120) * 3 % 80),
+}
+
+
+@pytest.mark.parametrize("cut", CUTS)
+@pytest.mark.parametrize("options", [{}, {"shuffle": False}, {"seed": 3}, {"groups": "patient"}])
+def test_pieces_go_to_the_side_that_their_row_would(cut, options):
+    dataset = ArrayDataset({"x": np.zeros((20, 4, 3)), "patient": np.arange(20) // 2})
+    pieces = CUTS[cut](dataset)
+    pieces.shuffle()
+    parts = pieces.split([0.7, 0.3], **options)
+    assert sorted(np.concatenate([part.index for part in parts])) == sorted(pieces.index)
+    for part, rows in zip(parts, dataset.split([0.7, 0.3], **options), strict=True):
+        assert set(part.ids) == set(rows.ids)
+
+
+def test_groups_given_for_each_patch_stay_whole():
+    patches = ArrayDataset(np.zeros((20, 5))).patches(2)
+    train, test = patches.split([0.5, 0.5], groups=patches.ids // 4)
+    assert not set(train.ids // 4) & set(test.ids // 4)
+    with pytest.raises(ValueError, match="1 rows cannot be split into 2"):
+        patches.subset([0, 1, 2]).split([0.5, 0.5])
+
+
+@pytest.mark.parametrize("offsets", [[range(-5, 1), 3], [[-9, -4], -2], [[2, 6], 9]])
+@pytest.mark.parametrize("options", [{"shuffle": False}, {"groups": "year"}])
+@pytest.mark.parametrize("in_patches", [False, True])
+def test_no_history_or_target_lies_on_both_sides(offsets, options, in_patches):
+    days = np.broadcast_to(np.arange(400)[:, None], (400, 3))
+    dataset = ArrayDataset({"x": days, "y": days, "year": np.arange(400) // 50})
+    windows = dataset.windows([*offsets, 0])
+    samples = windows.patches(2, axes={"year": None}) if in_patches else windows
+    with pytest.raises(ValueError, match="overlap"):
+        samples.split([0.5, 0.5])
+    parts = [part[:] for part in samples.split([0.5, 0.5], **options)]
+    train, test = (np.append(part["x"], part["y"]) for part in parts)
+    unit = 50 if "groups" in options else 1
+    assert not set(train // unit) & set(test // unit)
+    assert min(len(set(train)), len(set(test))) > 150

@@ -119,6 +119,10 @@ def test_windows_cross_no_gap_and_no_group(kept, size, stride, group_size):
         run = (run * bool(row % group_size) + 1) * keep
         if run >= size and (run - size) % stride == 0:
             expected.append(list(range(row - size + 1, row + 1)))
+    if not expected:
+        with pytest.raises(ValueError, match=f"no windows: each needs {size} consecutive"):
+            dataset.windows(size, stride, groups=dataset[:] // group_size)
+        return
     windows = dataset.windows(size, stride, groups=dataset[:] // group_size)
     assert windows[:].tolist() == expected
     assert windows.ids.tolist() == [window[0] for window in expected]

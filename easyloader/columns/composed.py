@@ -59,6 +59,12 @@ class Concatenated(Column):
             self.parts[number].read_boxes(own, corners[positions], boxes)
             raw(out)[positions] = raw(boxes)
 
+    def shapes(self, rows: Ints) -> Ints:
+        shapes = np.empty((len(rows), len(self.spec.row_shape)), np.int64)
+        for number, positions, own in self.by_part(rows):
+            shapes[positions] = self.parts[number].shapes(own)
+        return shapes
+
     def advise(self, starts: Ints, stops: Ints) -> None:
         for number, positions, own in self.by_part(starts):
             part = self.parts[number]
@@ -164,6 +170,9 @@ class Lookup(Column):
 
     def read_boxes(self, rows: Ints, corners: Ints, out: Block) -> None:
         self.parts[0].read_boxes(self.looked_up(rows), corners, out)
+
+    def shapes(self, rows: Ints) -> Ints:
+        return self.parts[0].shapes(self.looked_up(rows))
 
 
 def in_range(indices: Array, length: int, name: str) -> Ints:

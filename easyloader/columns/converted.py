@@ -7,7 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from easyloader.columns.base import Array, Block, Column, Kind, Selector, Spec, objects, raw
+from easyloader.columns.base import (
+    Array,
+    Block,
+    Column,
+    Kind,
+    Selector,
+    Spec,
+    empty_block,
+    objects,
+    raw,
+)
+from easyloader.columns.boxes import spec_of_rows
 from easyloader.columns.casts import checked_cast
 from easyloader.order.grid import Ints
 
@@ -36,11 +47,42 @@ class Converted(Column):
 class Elementwise(Converted):
     """A function that acts on each value alone, so that parts of rows can be converted too."""
 
+    @property
+    def _keeps_axes(self) -> bool:
+        """Whether its rows have the shapes of its part's. A compound's field may have more axes."""
+        inner = self.parts[0].spec
+        return not inner.nests or inner.item_shape == self.spec.item_shape
+
+    @property
+    def _is_ragged(self) -> bool:
+        return self.spec.kind is Kind.RAGGED and not self.spec.shape
+
+    def _convert_values(self, values: Block) -> Block:
+        """Convert a block of boxes or items, which is dense even if the rows are ragged."""
+        return self.convert(objects([values], (1,)))[0] if self._is_ragged else self.convert(values)
+
     def read_boxes(self, rows: Ints, corners: Ints, out: Block) -> None:
         inner = self.parts[0]
-        boxes = np.empty(out.shape, inner.spec.block_dtype)
+        if not self._keeps_axes:
+            super().read_boxes(rows, corners, out)
+            return
+        dtype = inner.spec.dtype if self._is_ragged else inner.spec.block_dtype
+        boxes = empty_block(tuple(out.shape), dtype)
         inner.read_boxes(rows, corners, boxes)
-        raw(out)[...] = raw(self.convert(boxes))
+        raw(out)[...] = raw(self._convert_values(boxes))
+
+    def shapes(self, rows: Ints) -> Ints:
+        if self._is_ragged and self._keeps_axes and len(rows):
+            return self.parts[0].shapes(rows)
+        return super().shapes(rows)
+
+    def items(self) -> Column | None:
+        if not self._keeps_axes or (items := self.parts[0].items()) is None:
+            return None
+        if isinstance(self, Copied) and items.spec.dtype == self.spec.dtype:
+            return items
+        spec = spec_of_rows(self.spec, items.spec.shape)
+        return Elementwise(items, self._convert_values, spec, self.name)
 
     def select(self, selector: Selector) -> Array | None:
         selected = self.parts[0].select(selector)
@@ -104,6 +146,12 @@ def _copies(dtype: np.dtype[Any], block: Array) -> Array:
 
 class Copied(Elementwise):
     """Copies of the arrays that its one part holds, for which whoever only reads has no need."""
+
+    def read_boxes(self, rows: Ints, corners: Ints, out: Block) -> None:
+        if self._is_ragged:  # A box of one array is a copy already.
+            self.parts[0].read_boxes(rows, corners, out)
+        else:
+            super().read_boxes(rows, corners, out)
 
 
 def ragged(column: Column, dtype: np.dtype[Any], item_shape: tuple[int | None, ...]) -> Column:

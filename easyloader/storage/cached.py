@@ -1,15 +1,15 @@
 """A column over chunked arrays, served from the cache of decoded chunks."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from itertools import product
+from functools import cached_property
 
 import numpy as np
 
 from easyloader.columns.base import Access, Array, Column, Selector, Spec
 from easyloader.columns.gather import gather
 from easyloader.order.grid import Grid, Ints, distinct, equal_runs
+from easyloader.storage.boxes import ChunkedBoxes
 from easyloader.storage.cache import BOOKKEEPING_BYTES, HARMLESS_BYTES, ChunkCache, Entries, Slots
 from easyloader.storage.chunks import ChunkedArray
 from easyloader.threads import Task, in_pieces, run_all
@@ -50,9 +50,6 @@ class Cached(Column):
         #: The memory that all of it needs.
         self.nbytes = nbytes + BOOKKEEPING_BYTES * len(self.grid)
         self.entries = Entries(self.grid, first.dtype, spec.shape, self.row_bytes)
-        #: For boxes, each chunk of each array is a row of its own.
-        chunks = Grid([math.prod(array.grid) for array in arrays], [1] * len(arrays))
-        self._chunks = Entries(chunks, first.dtype, first.chunk_shape, first.chunk_bytes)
 
     def _whole(self) -> Array | None:
         slots = self.cache.slots
@@ -120,50 +117,17 @@ class Cached(Column):
             tasks += array.row_tasks(starts[at] - first, stops[at] - first, out, targets[at])
         self._run(tasks, len(starts) * self.entries.entry_bytes)
 
-    def _decode_chunks(self, chunks: Ints, _: Ints, out: Array, targets: Ints) -> None:
-        tasks = []
-        for array, first, at in self._by_array(self._chunks.grid, chunks):
-            tasks += array.chunk_tasks(
-                chunks[at] - first, [out[one] for one in targets[at].tolist()]
-            )
-        self._run(tasks, len(chunks) * self._chunks.row_bytes)
+    @cached_property
+    def _boxes(self) -> ChunkedBoxes:
+        return ChunkedBoxes(self.arrays)
 
     def read_boxes(self, rows: Ints, corners: Ints, out: Array) -> None:
         """Only the chunks under the boxes are decoded."""
-        is_uniform = len({array.chunk_shape for array in self.arrays}) == 1
-        if not is_uniform or self.arrays[0].band_chunks == 1 or self._whole() is not None:
+        is_tiled = any(array.band_chunks > 1 for array in self.arrays)
+        is_large = bool(self.spec.shape) and self.row_bytes >= PIECE_BYTES  # Too large to copy out.
+        if not (is_tiled or is_large) or self._whole() is not None:
             super().read_boxes(rows, corners, out)
             return
-        copies = list(self._overlaps(rows, corners, out.shape[1:]))
-        chunks = np.array([chunk for chunk, _, _ in copies], np.int64)
-        with self._loops_cache().holding(self._chunks, keep=not self._may_change) as slots:
-            for positions in slots.visit(chunks, slots.missing(chunks), self._decode_chunks):
-                places = slots.places(chunks, chunks).tolist()
-                for at in range(len(copies)) if positions is None else positions.tolist():
-                    _, source, target = copies[at]
-                    out[target] = slots.values[places[at]][source]
-
-    def _overlaps(
-        self, rows: Ints, corners: Ints, size: tuple[int, ...]
-    ) -> Iterator[tuple[int, tuple[int | slice, ...], tuple[int | slice, ...]]]:
-        """Each chunk under each box, with the part of it and the part of the output that match."""
         numbers = self.bands.segments_of(rows)
-        first_chunks = self._chunks.grid.first_rows[numbers].tolist()
-        own_rows, array = (rows - self.bands.first_rows[numbers]).tolist(), self.arrays[0]
-        strides = [math.prod(array.grid[axis + 1 :]) for axis in range(1, len(array.grid))]
-        for place, corner in enumerate(corners.tolist()):
-            band, row = divmod(own_rows[place], array.band_rows)
-            first = first_chunks[place] + band * array.band_chunks
-            for parts in product(*map(_along_axis, corner, size, array.chunk_shape[1:], strides)):
-                offsets, sources, targets = zip(*parts, strict=True)
-                yield first + sum(offsets), (row, *sources), (place, *targets)
-
-
-def _along_axis(start: int, size: int, step: int, stride: int) -> list[tuple[int, slice, slice]]:
-    """The chunks that a box crosses along one axis, each with its part and the box's part."""
-    parts = []
-    for chunk in range(start // step, (start + size - 1) // step + 1):
-        low, high = max(start, chunk * step), min(start + size, (chunk + 1) * step)
-        inside = slice(low - chunk * step, high - chunk * step)
-        parts.append((chunk * stride, inside, slice(low - start, high - start)))
-    return parts
+        corners = np.column_stack([rows - self.bands.first_rows[numbers], corners])
+        self._boxes.read(self._loops_cache(), numbers, corners, out[:, None])

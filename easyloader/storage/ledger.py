@@ -85,7 +85,7 @@ class Ledger:
         self._served += rows
         for column in self.fit.rotating:
             slots, entry_rows = column.cache.slots, self.fit.entry_rows(column)
-            if slots is not None and not slots.holds_all:
+            if slots is not None and slots.entries is column.entries and not slots.holds_all:
                 loads = slots.rows_loaded / column.grid.size
                 if loads > 2 * slots.count and loads * entry_rows > _WASTE * self._served:
                     self.warn_of_thrashing()

@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from easyloader.columns.base import Access, Array, Column, Selector, Spec
+from easyloader.columns.base import Access, Array, Column, Selector, Spec, copy_boxes
 from easyloader.columns.gather import gather, is_run
 from easyloader.columns.memory import Bytes, as_bytes
 from easyloader.order.grid import Grid, Ints
+from easyloader.storage.boxes import read_contiguous_boxes
 from easyloader.storage.chunks import SlicedArray
 from easyloader.storage.sources import ByteSource
 from easyloader.tuning import LONG_ROW_BYTES
@@ -52,6 +53,15 @@ class Mapped(Column):
         if self.access is Access.READ or self._source.with_mapping(copy, open=is_many) is None:
             buffers = as_bytes(out).reshape(len(rows), -1)
             self._source.read_into(self._addresses(rows).tolist(), buffers)
+
+    def read_boxes(self, rows: Ints, corners: Ints, out: Array) -> None:
+        if self.select(partial(copy_boxes, rows=rows, corners=corners, out=out)) is not None:
+            return
+        if self.access is Access.MAPPED:  # Rows this short cost less whole than in parts.
+            super().read_boxes(rows, corners, out)
+            return
+        addresses, shapes = self._addresses(rows).tolist(), [self.spec.shape] * len(rows)
+        read_contiguous_boxes(self._source, addresses, shapes, corners, out)
 
     def _gather(self, rows: Ints, out: Array, memory: Bytes) -> Array:
         if len(self._starts) == 1:

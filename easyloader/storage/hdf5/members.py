@@ -16,7 +16,6 @@ from easyloader.columns.memory import as_bytes
 from easyloader.errors import DataFileError, listing
 from easyloader.order.grid import Grid, Ints
 from easyloader.storage.cache import measured_row_bytes
-from easyloader.storage.cached import Cached
 from easyloader.storage.chunks import ChunkedArray
 from easyloader.storage.hdf5.chunked import DirectChunks
 from easyloader.storage.hdf5.files import DataFile
@@ -27,6 +26,7 @@ from easyloader.storage.hdf5.layout import (
     extent_of,
     require_bounded_chunks,
 )
+from easyloader.storage.hdf5.member_parts import MemberRows
 from easyloader.storage.hdf5.paths import natural_order
 from easyloader.storage.hdf5.routes import choose_route
 from easyloader.storage.hdf5.sliced import Stored, mend_byte_order, require_filters
@@ -216,5 +216,6 @@ def members_column(name: str, scans: Sequence[Members], room: int) -> Column:
     """One row from each member: dense if all have one shape, else ragged."""
     dtype = _common_type(scans)
     shape = common_shape({shape for scan in scans for _, shape in scan.forms}, name)
-    column = Cached(name, [_MemberArray(scan, dtype, shape) for scan in scans], room)
+    arrays = [_MemberArray(scan, dtype, shape) for scan in scans]
+    column = MemberRows(name, arrays, room, scans, dtype)
     return ragged(column, dtype, shape) if None in shape else column

@@ -85,7 +85,8 @@ class DFDataset(EasyDataset):
             places = [place for place in range(df.shape[1]) if place != id_place]
         else:
             places = self._parse(columns)
-        fields = self._fields_at(places, options.pop("dtype", None))
+        is_encoded = options.get("decode") is not None  # Then dtype is for the pixels.
+        fields = self._fields_at(places, None if is_encoded else options.pop("dtype", None))
         super().__init__(Contents(fields, id_values, categories=categories), **options)
 
     def _fields_at(self, places: Tree, dtype: Any) -> Tree:

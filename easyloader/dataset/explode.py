@@ -1,5 +1,6 @@
 """Making rows of the items along the first axis of a dataset's rows."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,25 +20,28 @@ from easyloader.tree import Tree, leaves, map_tree
 def explode_rows(table: Table, repeat: Any) -> Pieces:
     """The argument is that of ``EasyDataset.explode``."""
     is_whole = _marked(table.fields, [repeat] if is_name(repeat) else list(repeat))
-    is_cut = [
-        _has_items(one) and not whole for one, whole in zip(table.columns, is_whole, strict=True)
-    ]
-    if not any(is_cut):
+    pairs = zip(table.columns, is_whole, strict=True)
+    may_be_cut = [_has_items(column) and not whole for column, whole in pairs]
+    candidates = list(compress(table.columns, may_be_cut))
+    if not candidates:
         forms = "; ".join(f"{column.name} is {column.spec}" for column in table.columns)
         raise ValueError(f"no field is left with an axis to explode: {forms}")
     rows = table.order.sorted().rows()
-    shapes = {one: one.shapes(rows) for one, cut in zip(table.columns, is_cut, strict=True) if cut}
+    shapes = {column: column.shapes(rows) for column in candidates}
+    leading = [column for column in candidates if not _is_text(column)] or candidates
     try:
-        lengths = common_extents(table, rows, [(one, own[:, :1]) for one, own in shapes.items()])
+        lengths = common_extents(table, rows, [(one, shapes[one][:, :1]) for one in leading])
     except ValueError as error:
-        raise ValueError(
-            f"{error}; name in repeat the fields that go whole with each item"
-        ) from None
+        advice = "name in repeat the fields that go whole with each item"
+        raise ValueError(f"{error}; {advice}") from None
     layout = GridLayout(lengths, size=(1,), stride=(1,))
-    cuts, remaining = Cuts(layout, rows), iter(is_cut)
+    cuts, remaining = Cuts(layout, rows), iter(may_be_cut)
 
     def explode(column: Column) -> Column:
-        return _items(column, cuts, shapes[column]) if next(remaining) else repeated(column, cuts)
+        # Only text can differ in length by now. It is repeated unless it has an item for each.
+        if next(remaining) and np.array_equal(shapes[column][:, :1], lengths):
+            return _items(column, cuts, shapes[column])
+        return repeated(column, cuts)
 
     order = layout.boxes_of(owners_in_order(table))
     return Pieces(map_tree(explode, table.fields), cuts, order, table.is_shuffled)
@@ -45,6 +49,10 @@ def explode_rows(table: Table, repeat: Any) -> Pieces:
 
 def _has_items(column: Column) -> bool:
     return bool(column.spec.row_shape)
+
+
+def _is_text(column: Column) -> bool:
+    return isinstance(column.spec.dtype, np.dtype) and column.spec.dtype.kind in "OUST"
 
 
 def _marked(fields: Tree, names: list[Any]) -> list[bool]:

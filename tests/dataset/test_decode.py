@@ -102,10 +102,14 @@ def test_a_column_that_decodes_already_gets_its_size_and_ids():
             ArrayDataset(column, NAMES)[2]
 
 
-def test_other_bytes_are_left_alone_and_dtype_applies_to_the_pixels():
+def test_dtype_applies_to_the_pixels(make):
+    assert_same(make(decode=True, dtype="f4")[1]["x"], np.asarray(UPRIGHT[1], "f4"))
+
+
+def test_other_bytes_are_left_alone():
     tokens = ragged(*[np.arange(length, dtype="u1") for length in (3, 4, 5)])
-    image, same = ArrayDataset([as_arrays(FILES), tokens], decode=True, dtype="f4")[1]
-    assert_same(image, np.asarray(UPRIGHT[1], "f4"))
+    image, same = ArrayDataset([as_arrays(FILES), tokens], decode=True)[1]
+    assert_same(image, np.asarray(UPRIGHT[1]))
     assert same.tolist() == [0, 1, 2, 3]
 
 

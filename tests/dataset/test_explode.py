@@ -51,6 +51,7 @@ def episodes(path, request):
             episode.create_dataset("obs", data=features(steps), compression=request.param)
             episode["action"], episode["phase"] = steps, np.arange(length) // 3
             episode["said"] = [f"step {step}" for step in steps]
+            episode["notes"] = ["a", "b", "c"]
             episode["task"], episode["goal"] = f"task {number % 2}", [number] * 3
     return lambda *keys: H5Dataset(path, {key: f"*/{key}" for key in keys})
 
@@ -63,6 +64,7 @@ def test_scalars_text_ids_and_named_fields_are_repeated(episodes):
     expected = {"obs": features(101), "said": "step 101", "task": "task 1", "goal": np.ones(3, int)}
     assert_same(steps[6], expected)
     assert steps.ids[4:8].tolist() == ["demo_0", "demo_1", "demo_1", "demo_2"]
+    assert episodes("obs", "notes").explode()[6]["notes"].tolist() == ["a", "b", "c"]
     with pytest.raises(ValueError, match="repeat names 'aim'"):
         dataset.explode(repeat="aim")
     with pytest.raises(ValueError, match="no field is left"):

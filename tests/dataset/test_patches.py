@@ -237,3 +237,13 @@ def test_the_file_is_closed_with_the_last_dataset_over_it(path):
         assert test[0].tolist() == [1, 1]
     test.close()
     h5py.File(path, "w").close()
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_loader_advises_grains_for_patches(path):
+    x = np.stack(volumes([(16, 16)] * 40))
+    write_h5(path, {"chunks": (8, 4, 4), "compression": 1}, x=x)
+    patches = H5Dataset(path, "x", memory_budget=4000).patches((4, 4), 4)
+    for loader in (DataLoader, torch.utils.data.DataLoader):
+        values = torch.cat(list(loader(patches, 16, shuffle=True)))
+        assert sorted(values.ravel().tolist()) == x.ravel().tolist()

@@ -19,6 +19,7 @@ MODULES = (
     "mixing",
     "own_code",
     "real_runs",
+    "samples",
     "sweep",
 )
 for name in MODULES:

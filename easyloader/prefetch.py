@@ -109,9 +109,9 @@ class Prefetcher:
         self._closed.is_set = True
         pool, self._pool = self._pool, None
         running, self._running = self._running, 0
-        if self._pid != os.getpid():
-            return
         self._jobs.put(None)
+        if not running or self._pid != os.getpid():  # ``os`` is gone if Python is shutting down.
+            return
         if not wait and pool is not None:
             # The pool would wait for a job that is stuck, so a thread of its own lets it go.
             pool.submit(partial(_outlast, pool, self._stopped))

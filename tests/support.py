@@ -121,6 +121,7 @@ def run_script(*arguments, timeout=400, **options):
         command, capture_output=True, text=True, timeout=timeout, cwd=ROOT, **options
     )
     assert done.returncode == 0, done.stderr
+    assert "easyloader" not in done.stderr.partition("Exception ignored")[2], done.stderr
     return done.stdout.strip()
 
 

@@ -95,19 +95,20 @@ class Reader:
         """Each batch from a number on, or for one that fails, what ``recover`` makes of that."""
         number, epoch = first, self._epoch
         while not isinstance(epoch, Planned) or first < epoch.count:
-            try:
-                with ExitStack() as stack:
+            with ExitStack() as stack:
+                try:
                     for batches in self._run(stack, first):
                         for batch in assemble(batches):
                             yield batch
                             number += 1
-                return
-            except TimedOut:
-                raise
-            except Exception as error:
-                if number == first:
-                    yield self._recover(number, error)
-                    number += 1
+                    return
+                except TimedOut:
+                    raise
+                except Exception as error:
+                    stack.close()
+                    if number == first:
+                        yield self._recover(number, error)
+                        number += 1
             first = number
 
     def _run(self, stack: ExitStack, first: int) -> Iterator[list[Iterator[Block]]]:

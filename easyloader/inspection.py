@@ -9,11 +9,17 @@ from typing import Any, TypedDict
 
 import h5py
 
+from easyloader.columns.sparse import SparseRows
 from easyloader.storage.grains import Fit
+from easyloader.storage.hdf5.conventions import meaning_of
+from easyloader.storage.hdf5.conventions.base import Site
+from easyloader.storage.hdf5.conventions.compressed import MATRIX_PARTS
+from easyloader.storage.hdf5.conventions.netcdf import is_bare_dimension
+from easyloader.storage.hdf5.keys import open_h5
 from easyloader.storage.hdf5.layout import filters_of
 from easyloader.storage.hdf5.members import member_names
 from easyloader.storage.hdf5.paths import PathLike, natural_order, numbered_alike
-from easyloader.storage.hdf5.source import Source, csr_shape
+from easyloader.storage.hdf5.source import Source
 from easyloader.storage.ledger import DEFAULT_BUDGET
 from easyloader.tree import leaves
 
@@ -38,6 +44,8 @@ class KeyReport(TypedDict):
     #: "mapped", "chunked", "members", "h5py", or "none" if it cannot be loaded.
     read_path: str
     reason: str
+    #: How its values are decoded; None if they are given as stored.
+    decoded: str | None
     auto_grain: int | None
     advice: list[str]
 
@@ -82,7 +90,7 @@ def _blank(key: str, reason: str = "") -> KeyReport:
     return {
         "key": key, "shape": None, "dtype": None, "chunks": None, "compression": None, "nbytes": 0,
         "stored_bytes": 0, "direct": False, "read_path": "none", "reason": reason,
-        "auto_grain": None, "advice": [],
+        "decoded": None, "auto_grain": None, "advice": [],
     }  # fmt: skip
 
 
@@ -114,7 +122,7 @@ def _advice(report: KeyReport, dataset: h5py.Dataset) -> Iterator[str]:
     elif band_bytes > _LARGE_CHUNK:
         yield f"its chunks are large, so few fit in a shuffle window; {_REPACK}"
     elif band_bytes < _TINY_CHUNK and math.ceil(len(dataset) / dataset.chunks[0]) > 1000:
-        yield f"its chunks are tiny, so their overhead sets the access; {_REPACK}"
+        yield f"its chunks are tiny, so their overhead sets the pace; {_REPACK}"
 
 
 class _Walk:
@@ -159,17 +167,30 @@ class _Walk:
                 else self._loaded(key, node)
             )
         elif isinstance(node, h5py.Group):
-            if (
-                not counts
-                and (shape := csr_shape(node))
-                and isinstance(node.get("data"), h5py.Dataset)
-            ):
-                report = self._loaded(key, node["data"])
-                self.keys.append(
-                    report | {"shape": list(shape), "dtype": f"sparse {report['dtype']}"}
-                )
-            else:
+            if counts or not self._assembled(key, node):
                 self.group(node, f"{key}/", counts)
+
+    def _assembled(self, key: str, group: h5py.Group) -> bool:
+        """Report a group as one key if a convention puts rows together from its datasets."""
+        try:
+            site = Site(self._source, self._source.files[0], key, group)
+            meaning = meaning_of(site)
+        except (OSError, ValueError, KeyError, ImportError) as error:
+            self.keys.append(_blank(key, self._reason(error)))
+            return True
+        if meaning is None or meaning.rows is None or site.main_key is None:
+            return False
+        rows, report = meaning.rows, self._loaded(key, site.h5[site.main_key])
+        kind = "sparse " if isinstance(rows, SparseRows) else ""
+        shape = [len(rows), *rows.spec.shape, *rows.spec.item_shape]
+        self.keys.append(report | {"shape": shape, "dtype": f"{kind}{report['dtype']}"})
+        if "barcodes" in group:  # A 10x matrix keeps the names of its cells and genes inside.
+            for name in natural_order(set(group) - {*MATRIX_PARTS, "shape"}):
+                self._member(group, name, f"{key}/{name}", [])
+        return True
+
+    def _reason(self, error: Exception) -> str:
+        return str(error).replace(f" in {self._source.files[0].path}", "")
 
     def _of_members(self, key: str, example: h5py.Dataset, count: int) -> KeyReport:
         report = _described(key, example)
@@ -185,15 +206,18 @@ class _Walk:
 
     def _loaded(self, key: str, dataset: h5py.Dataset) -> KeyReport:
         report = _described(key, dataset)
+        if is_bare_dimension(dataset):
+            return report | {"reason": "it is a netCDF dimension with no data"}
         try:
             columns = list(leaves(self._source.field(key)))
         except (OSError, ValueError) as error:
-            return report | {"reason": str(error).replace(f" in {self._source.files[0].path}", "")}
+            return report | {"reason": self._reason(error)}
         path, reason = self._source.read_paths[key]
         report = report | {
             "direct": path != "h5py",
             "read_path": path,
             "reason": reason,
+            "decoded": self._source.summaries[key] or None,
             "auto_grain": Fit(DEFAULT_BUDGET, columns).grid.size,
         }
         return report | {"advice": list(_advice(report, dataset))}
@@ -204,10 +228,10 @@ def inspect_h5(path: PathLike) -> Inspection:
     with closing(Source(path, None, DEFAULT_BUDGET)) as source:
         file, walk = source.only_file(), _Walk(source)
         with file.naming_faults("the keys"):
-            walk.group(file.h5(), "", [])
+            walk.group(open_h5(file), "", [])
         return {
             "path": file.path,
-            "size": os.path.getsize(file.path),
+            "size": file.size or os.path.getsize(file.path),
             "keys": walk.keys,
             "notes": walk.notes,
         }

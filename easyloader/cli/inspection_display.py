@@ -1,47 +1,71 @@
 """What ``inspect`` prints."""
 
-from collections.abc import Sequence
+import shutil
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from easyloader.cli.display import say, show_table, size_text
+from easyloader.cli.display import printable, say, show_table, size_text
 
 if TYPE_CHECKING:
-    from easyloader.inspection import Inspection
+    from easyloader.inspection import Inspection, KeyReport
 
 
 def _shape(sizes: Sequence[int | None] | None) -> str | None:
-    return None if sizes is None else "x".join(map(str, sizes)) or "scalar"
+    if sizes is None:
+        return None
+    return "x".join("any" if size is None else str(size) for size in sizes) or "scalar"
+
+
+def _type(report: "KeyReport") -> str | None:
+    """Without a compound's fields, which can fill many lines."""
+    return report["dtype"] and report["dtype"].partition("(")[0]
+
+
+def _remarks(report: "KeyReport") -> Iterator[str]:
+    if (dtype := report["dtype"] or "").startswith("compound("):
+        yield f"fields: {dtype.removeprefix('compound(').removesuffix(')')}"
+    if report["decoded"]:
+        yield f"decoded: {report['decoded']}"
+    if not report["direct"]:
+        yield f"{'not loaded' if report['read_path'] == 'none' else 'not direct'}: {report['reason']}"
+    yield from report["advice"]
+
+
+def _say_wrapped(lines: Iterable[str]) -> None:
+    width = shutil.get_terminal_size().columns
+    for line in lines:
+        say(textwrap.wrap(printable(line), width, subsequent_indent="  ", break_on_hyphens=False))
 
 
 def show_inspection(inspection: "Inspection") -> None:
     keys = inspection["keys"]
     say([f"{inspection['path']}: {size_text(inspection['size'])}"])
-    headings = [
-        "key",
-        "shape",
-        "type",
-        "chunks",
-        "compression",
-        "size",
-        "stored",
-        "read",
-        "auto grain",
-    ]
-    rows = (
+    rows = [
         [
             one["key"],
             _shape(one["shape"]),
-            one["dtype"],
-            _shape(one["chunks"]),
-            one["compression"],
+            _type(one),
             size_text(one["nbytes"]),
-            size_text(one["stored_bytes"]),
             "direct" if one["direct"] else one["read_path"],
             one["auto_grain"],
         ]
         for one in keys
-    )
-    show_table(headings, rows, {"size", "stored", "auto grain"})
-    say(f"{one['key']}: not direct: {one['reason']}" for one in keys if not one["direct"])
-    say(f"{one['key']}: {advice}" for one in keys for advice in one["advice"])
-    say(inspection["notes"])
+    ]
+    show_table(["key", "shape", "type", "size", "read", "auto grain"], rows, {"size", "auto grain"})
+    chunked = [
+        [one["key"], _shape(one["chunks"]), one["compression"], size_text(one["stored_bytes"])]
+        for one in keys
+        if one["chunks"]
+    ]
+    if chunked:
+        say([""])
+        show_table(["key", "chunks", "compression", "stored"], chunked, {"stored"})
+    keys_with = defaultdict(list)
+    for one in keys:
+        for remark in _remarks(one):
+            keys_with[remark].append(one["key"])
+    say([""])
+    _say_wrapped(f"{', '.join(names)}: {remark}" for remark, names in keys_with.items())
+    _say_wrapped(inspection["notes"])

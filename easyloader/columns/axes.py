@@ -1,4 +1,4 @@
-"""Columns that cut another's array a different way: along a later axis, or cell by cell."""
+"""Columns that cut another's array a different way: along a later axis, whole, or by cell."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from easyloader.columns.base import Access, Array, Column
+from easyloader.columns.base import Access, Array, Column, box_at
 from easyloader.order.grid import Ints
 
 #: Where the array cannot be had whole, it is read this much at a time.
@@ -54,6 +54,53 @@ class AlongAxis(_Recut):
             return
         for step in _steps(len(inner), inner.row_bytes, _STEP_BYTES):
             out[:, step] = self._slices(inner.take(np.arange(step.start, step.stop)), rows)
+
+    def read_boxes(self, rows: Ints, corners: Ints, out: Array) -> None:
+        corners = np.insert(corners, self._axis, rows, axis=1)
+        _read_regions(self.parts[0], corners, np.expand_dims(out, 1 + self._axis))
+
+
+class OneRow(Column):
+    """All of another column as a single row."""
+
+    def __init__(self, inner: Column) -> None:
+        if inner.spec.nests:
+            raise ValueError(f"{inner.name} has ragged rows, so it cannot be one row")
+        spec = replace(inner.spec, shape=(len(inner), *inner.spec.shape))
+        row_bytes = len(inner) * inner.row_bytes
+        super().__init__(1, spec, name=inner.name, row_bytes=row_bytes, parts=(inner,))
+
+    def read(self, rows: Ints, out: Array) -> None:
+        inner = self.parts[0]
+        inner.fill(np.arange(len(inner)), out[0])
+        out[1:] = out[0]
+
+    def read_boxes(self, rows: Ints, corners: Ints, out: Array) -> None:
+        _read_regions(self.parts[0], corners, out)
+
+    def advise(self, starts: Ints, stops: Ints) -> None:
+        if len(starts):
+            self.parts[0].advise(np.array([0]), np.array([len(self.parts[0])]))
+
+
+def _read_regions(column: Column, corners: Ints, out: Array) -> None:
+    """Copy boxes out of a column seen as one array, so that each spans some of its rows."""
+    size = out.shape[1:]
+
+    def copy(array: Array) -> Array:
+        for place, corner in enumerate(corners.tolist()):
+            out[place] = array[box_at(corner, size)]
+        return out
+
+    if column.select(copy) is not None:
+        return
+    rows = (corners[:, :1] + np.arange(size[0])).ravel()
+    if len(size) == 1:
+        boxes = column.take(rows)
+    else:
+        boxes = np.empty((len(rows), *size[1:]), out.dtype)
+        column.read_boxes(rows, np.repeat(corners[:, 1:], size[0], axis=0), boxes)
+    out[...] = boxes.reshape(out.shape)
 
 
 class Cells(_Recut):

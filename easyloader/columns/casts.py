@@ -1,6 +1,7 @@
 """Changes of type that never change a value silently."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,16 @@ def checked_cast(
         value = values[changed].flat[0].item()
         raise ValueError(f"{name} holds {value!r}, which {dtype} cannot hold")
     return cast
+
+
+def common_type(dtypes: Iterable[np.dtype[Any]], name: str) -> np.dtype[Any]:
+    """The one type that some parts of a column share or, for numbers, are promoted to."""
+    first, *others = distinct = list(dict.fromkeys(dtypes))
+    if not others:
+        return first
+    if any(dtype.kind not in "biufc" for dtype in distinct):
+        raise ValueError(f"{name} is {first} in one place and {others[0]} in another")
+    return np.result_type(*distinct)
 
 
 def _copy(values: Array, out: Array) -> Array:
@@ -127,7 +138,9 @@ def _within(values: Array, integers: np.dtype[Any]) -> Any:
 def nanoseconds(times: Array, name: str) -> Array:
     """Times or durations as int64 nanoseconds."""
     if np.isnat(times).any():
-        raise ValueError(f"{name} holds a missing time, which int64 cannot hold; fill or drop it")
+        raise ValueError(
+            f"{name} holds a missing time, which int64 cannot hold; a float dtype gives NaN for it"
+        )
     message = f"{name} holds a time that int64 nanoseconds cannot hold (years 1678 to 2261 fit)"
     try:
         converted = times.astype(f"{times.dtype.kind}8[ns]")

@@ -107,6 +107,7 @@ class Stacked(Column):
         else:
             spec = Spec(Kind.OTHER, np.dtype(object), shape)
             name = f"the matrix that groups numbers with the text of {', '.join(texts)}"
+            name += " (the option categories turns text into codes)"
         super().__init__(len(parts[0]), spec, name=name, parts=tuple(parts))
 
     def join(self, blocks: Sequence[Array], out: Array | None = None) -> Array:
@@ -130,6 +131,48 @@ class Stacked(Column):
 
     def read(self, rows: Ints, out: Array) -> None:
         self.join([part.take(rows) for part in self.parts], out)
+
+    def advise(self, starts: Ints, stops: Ints) -> None:
+        for part in self.parts:
+            part.advise(starts, stops)
+
+
+class Channels(Column):
+    """Columns whose rows have one shape, stacked along a new first axis of each row.
+
+    Its type is found as :class:`Stacked` finds it.
+    """
+
+    def __init__(self, parts: Sequence[Column], dtype: np.dtype[Any] | None = None) -> None:
+        first = parts[0]
+        for part in parts:
+            if part.spec.kind is not Kind.NUMBERS or part.spec.shape != first.spec.shape:
+                raise ValueError(
+                    "channels must be numbers of one shape, but "
+                    f"{first.name} is {first.spec} and {part.name} is {part.spec}"
+                )
+        require_equal_lengths(parts)
+        self._exact = dtype is None
+        promoted = np.result_type(*{part.spec.dtype for part in parts})
+        spec = Spec.plain(promoted if dtype is None else dtype, (len(parts), *first.spec.shape))
+        name = f"the channels that start with {first.name}"
+        super().__init__(len(first), spec, name=name, parts=tuple(parts))
+
+    def _cast(self, part: Column, values: Array) -> Array:
+        return checked_cast(values, self.spec.dtype, part.name, exact=self._exact)
+
+    def read(self, rows: Ints, out: Array) -> None:
+        for channel, part in enumerate(self.parts):
+            out[:, channel] = self._cast(part, part.take(rows))
+
+    def read_boxes(self, rows: Ints, corners: Ints, out: Array) -> None:
+        for channel, part in enumerate(self.parts):
+            places = channel - corners[:, 0]
+            (covering,) = np.nonzero((places >= 0) & (places < out.shape[1]))
+            if len(covering):
+                boxes = np.empty((len(covering), *out.shape[2:]), part.spec.dtype)
+                part.read_boxes(rows[covering], corners[covering, 1:], boxes)
+                out[covering, places[covering]] = self._cast(part, boxes)
 
     def advise(self, starts: Ints, stops: Ints) -> None:
         for part in self.parts:

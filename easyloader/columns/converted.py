@@ -161,7 +161,7 @@ def ragged(column: Column, dtype: np.dtype[Any], item_shape: tuple[int | None, .
     return Copied(column, partial(_copies, dtype), spec)
 
 
-def common_shape(shapes: set[tuple[int, ...]], name: str) -> tuple[int | None, ...]:
+def common_shape(shapes: set[tuple[Any, ...]], name: str) -> tuple[int | None, ...]:
     """The shape that ragged items share, with None where they differ."""
     if len({len(shape) for shape in shapes}) > 1:
         raise ValueError(f"the rows of {name} differ in their number of axes")

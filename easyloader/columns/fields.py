@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from easyloader.columns.base import Array, Column, Kind, Selector, Spec
-from easyloader.columns.casts import nanoseconds
+from easyloader.columns.base import Array, Column, Selector
 from easyloader.columns.converted import Converted, Elementwise, convert_values, each_item
 from easyloader.columns.gather import gather
 from easyloader.columns.memory import aligned_copy
+from easyloader.columns.times import as_nanoseconds
 from easyloader.order.grid import Ints
 from easyloader.tree import Tree
 
@@ -89,14 +89,11 @@ def presentable(column: Column, refine: Callable[[Column], Column] = _unchanged)
     ``refine`` first has its say on the column and on each field of a compound.
     """
     column = refine(column)
-    spec, dtype = column.spec, column.spec.dtype
+    dtype = column.spec.dtype
     if dtype.names:
         return {key: presentable(_field(column, key), refine) for key in dtype.names}
     if dtype.kind in "Mm":
-        convert, int64 = partial(nanoseconds, name=column.name), np.dtype(np.int64)
-        if spec.nests:
-            return convert_values(column, convert, int64)
-        return Elementwise(column, convert, Spec(Kind.NUMBERS, int64, spec.shape))
+        return as_nanoseconds(column)
     if not dtype.isnative:
         native = dtype.newbyteorder("=")
         return convert_values(column, partial(_astype, native), native)

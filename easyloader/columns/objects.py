@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.arrays import ArrayColumn
-from easyloader.columns.base import OBJECT_BYTES, Array, Column, Kind, Spec, objects
+from easyloader.columns.base import OBJECT_BYTES, Array, Column, Kind, Spec, objects, whole
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.converted import common_shape, ragged
 from easyloader.errors import listing
@@ -57,7 +57,10 @@ def _is_array_type(kind: type) -> bool:
 
 def _unusable(name: str, types: set[type]) -> ValueError:
     names = listing(sorted(kind.__name__ for kind in types))
-    return ValueError(f"{name} holds {names}; it must be all numbers, all text or all arrays")
+    advice = ", unless categories makes codes of it" if str in types else ""
+    return ValueError(
+        f"{name} holds {names}; it must be all numbers, all text or all arrays{advice}"
+    )
 
 
 def _text(name: str, array: Array, items: list[Any], types: set[type]) -> Column:
@@ -79,6 +82,8 @@ def _numbers(name: str, items: list[Any]) -> Array:
     if array.dtype != object:
         return array
     if all(isinstance(item, Integral) for item in items):
+        if min(items) >= 0 and max(items) < 2**64:
+            return np.array(items, np.uint64)
         raise ValueError(f"{name} holds {max(items, key=abs)}, which no integer type can hold")
     inexact = np.complex128 if any(isinstance(item, complex) for item in items) else np.float64
     numbers = np.array([np.nan if item is None else item for item in items], inexact)
@@ -89,21 +94,58 @@ def _numbers(name: str, items: list[Any]) -> Array:
     return numbers
 
 
-def _ragged(name: str, shape: tuple[int, ...], items: list[Any]) -> Column:
+def _exact_array(name: str, row: Any) -> Array:
+    """A ragged row as an array. NumPy alone would round large integers and make text of numbers."""
     try:
-        arrays = [np.asarray(item) for item in items]
+        array = np.asarray(row)
+        if array.dtype == object and array.size and np.ndim(array.flat[0]):
+            return _exact_matrix(name, array)
     except ValueError as error:
         raise ValueError(f"a row of {name} is not a regular array: {error}") from None
+    kind = array.dtype.kind
+    was_guessed = isinstance(row, list | tuple) and (
+        kind in "US" or (kind in "fc" and (np.abs(array) >= 2**53).any())
+    )
+    if not array.size or not (was_guessed or kind == "O"):
+        return array
+    values = np.array(row, object)
+    column = object_column(name, values.ravel())
+    return whole(column).reshape(values.shape)
+
+
+def _exact_matrix(name: str, lines: Array) -> Array:
+    """Arrow gives a matrix as an array of arrays."""
+    arrays = [_exact_array(name, line) for line in lines.ravel().tolist()]
+    dtype = _value_type(name, arrays)
+    if not dtype.hasobject:
+        arrays = [checked_cast(array, dtype, name, exact=True) for array in arrays]
+    return np.stack(arrays, dtype=dtype).reshape(*lines.shape, *arrays[0].shape)
+
+
+def _value_type(name: str, arrays: list[Array]) -> np.dtype[Any]:
     filled = [array for array in arrays if array.size] or arrays[:1]  # [] has no type of its own.
     dtypes = {array.dtype for array in filled}
     if all(dtype.kind in "UO" for dtype in dtypes):
-        dtype = np.dtype(object)
-    elif all(dtype.kind in "biufc" for dtype in dtypes):
-        dtype = np.result_type(*dtypes)
-    else:
+        return np.dtype(object)
+    if any(dtype.kind not in "biufc" for dtype in dtypes):
         raise _unusable(name, {dtype.type for dtype in dtypes})
-    if len(dtypes) > 1 and not dtype.hasobject:
-        arrays = [checked_cast(array, dtype, name, exact=True) for array in arrays]
+    dtype = np.result_type(*dtypes)
+    if dtype.kind == "f" and all(one.kind in "biu" for one in dtypes):  # Signed beside uint64.
+        return np.dtype(np.uint64 if all(array.min() >= 0 for array in filled) else np.int64)
+    return dtype
+
+
+def _ragged(name: str, shape: tuple[int, ...], items: list[Any]) -> Column:
+    arrays = [_exact_array(name, item) for item in items]
+    filled, dtype = (
+        [array for array in arrays if array.size] or arrays[:1],
+        _value_type(name, arrays),
+    )
+    if not dtype.hasobject:
+        arrays = [
+            checked_cast(array, dtype, name, exact=True) if array.size else array
+            for array in arrays
+        ]
     inner = common_shape({array.shape[1:] for array in filled}, name)
     if inner:
         nothing = np.empty((0, *(size or 0 for size in inner)), dtype)

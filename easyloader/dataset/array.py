@@ -11,21 +11,19 @@ from easyloader.columns.base import Column, whole
 from easyloader.columns.fields import presentable
 from easyloader.columns.objects import as_array, object_column
 from easyloader.columns.sparse import ScipyRows
-from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset
-from easyloader.dataset.labels import id_column, single_column
+from easyloader.dataset.arguments import combinations, lists_names, refuse_loader_options
+from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budget_in
+from easyloader.dataset.categories import Categories
+from easyloader.dataset.labels import id_column, is_name, single_column
+from easyloader.dataset.on_disk import OnDisk, is_on_disk
+from easyloader.dataset.table import closed_on_failure
 from easyloader.dataset.tensors import tensor_column
 from easyloader.errors import listing
 from easyloader.signatures import forwards_to
 from easyloader.tree import Tree, leaves
 
 
-def _field(name: str, array: Any) -> Tree:
-    if isinstance(array, Column):
-        return presentable(array)
-    if hasattr(array, "tocsr"):
-        return ScipyRows(name, array)
-    if isinstance(array, Mapping):
-        return _fields(array)
+def _in_memory(name: str, array: Any) -> Tree:
     if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
         raise ValueError(f"{name} has masked values; fill them first")
     if isinstance(array, list | tuple):
@@ -46,7 +44,7 @@ def _field(name: str, array: Any) -> Tree:
 
 def _from_list(name: str, items: Any) -> Tree:
     """Nested lists of one shape are an array, as to NumPy; others are ragged."""
-    field = _field(name, as_array(items))
+    field = _in_memory(name, as_array(items))
     if (
         field.spec.nests
         and field.spec.dtype != object
@@ -56,16 +54,40 @@ def _from_list(name: str, items: Any) -> Tree:
     return field
 
 
-def _fields(arrays: Any) -> Tree:
-    if hasattr(arrays, "tocsr"):  # One of SciPy's formats is a dict.
-        return _field("the array", arrays)
-    if isinstance(arrays, Mapping | list | tuple) and not arrays:
+def _field(name: str, array: Any, on_disk: OnDisk) -> Tree:
+    if isinstance(array, Column):
+        return presentable(array)
+    if hasattr(array, "tocsr"):
+        return ScipyRows(name, array)
+    if isinstance(array, Mapping):
+        return _fields(array, on_disk, Categories(None))
+    return on_disk.field(name, array) if is_on_disk(array) else _in_memory(name, array)
+
+
+def _labels_as_given(name: str, array: Any) -> Column | None:
+    """Python's objects, before None becomes empty text and a mixture of types is refused."""
+    if isinstance(array, Column | Mapping) or hasattr(array, "tocsr") or is_on_disk(array):
+        return None
+    labels = as_array(array)
+    are_objects = labels.dtype == object and labels.size and not np.ndim(labels.flat[0])
+    return ArrayColumn(name, labels) if are_objects else None
+
+
+def _fields(arrays: Any, on_disk: OnDisk, categories: Categories) -> Tree:
+    def field(key: Any, name: str, array: Any) -> Tree:
+        labels = _labels_as_given(name, array) if key in categories.asked else None
+        return categories.apply(key, _field(name, array, on_disk) if labels is None else labels)
+
+    # One of SciPy's formats is a dict.
+    if hasattr(arrays, "tocsr") or not isinstance(arrays, Mapping | list | tuple):
+        categories.require_known([0])
+        return field(0, "the array", arrays)
+    if not arrays:
         raise ValueError("there must be at least one array")
-    if isinstance(arrays, Mapping):
-        return {key: _field(f"array {key!r}", array) for key, array in arrays.items()}
-    if isinstance(arrays, list | tuple):
-        return tuple(_field(f"array {number}", array) for number, array in enumerate(arrays))
-    return _field("the array", arrays)
+    named = arrays if isinstance(arrays, Mapping) else dict(enumerate(arrays))
+    categories.require_known(named)
+    fields = {key: field(key, f"array {key!r}", array) for key, array in named.items()}
+    return fields if isinstance(arrays, Mapping) else tuple(fields.values())
 
 
 class ArrayDataset(EasyDataset):
@@ -74,7 +96,8 @@ class ArrayDataset(EasyDataset):
     Args:
         arrays: One array, or a list, tuple or dict of them; samples have the same structure. An
             array is a NumPy array, memmap or view, a tensor, a SciPy sparse matrix, an object
-            array of text or of ragged rows, or a :class:`Column`.
+            array of text or of ragged rows, or a :class:`Column`. Any other array with ``shape``,
+            ``dtype`` and slicing, such as Zarr's, h5py's or netCDF4's, is read by the chunk.
         ids: An ID for each row, or the key of the array that holds them. By default, the rows'
             positions.
         options: As for :class:`EasyDataset`.
@@ -82,11 +105,22 @@ class ArrayDataset(EasyDataset):
 
     @forwards_to(EasyDataset.__init__)
     def __init__(self, arrays: Any, ids: Any = None, **options: Unpack[DatasetOptions]) -> None:
-        self._arrays = _fields(arrays)
-        length = len(next(leaves(self._arrays)))
-        super().__init__(Contents(self._arrays, id_column(ids, length, self._named)), **options)
+        refuse_loader_options(self, options)
+        categories = Categories(options.pop("categories", None))
+        on_disk = OnDisk(budget_in(options))
+        with closed_on_failure(on_disk):
+            self._arrays = fields = _fields(arrays, on_disk, categories)
+            ids = id_column(ids, len(next(leaves(fields))), self._named)
+            contents = Contents(fields, ids, files=on_disk, categories=categories.labels)
+            super().__init__(contents, **options)
+
+    def _is_name(self, given: Any) -> bool:
+        named = self._arrays if isinstance(self._arrays, dict) else {}
+        return is_name(given) or lists_names(given, len(self), named.__contains__)
 
     def _named(self, name: Any) -> Column:
+        if isinstance(name, list):
+            return combinations([self._named(one) for one in name])
         named = dict(enumerate(self._arrays)) if isinstance(self._arrays, tuple) else self._arrays
         if not isinstance(named, dict):
             return super()._named(name)

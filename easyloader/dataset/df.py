@@ -1,26 +1,31 @@
 """A dataset over a DataFrame."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from easyloader.columns.arrays import ArrayColumn
-from easyloader.columns.base import Column, whole
+from easyloader.columns.base import Array, Column, whole
 from easyloader.columns.composed import Stacked
 from easyloader.columns.objects import as_array
+from easyloader.dataset.arguments import combinations, is_a, lists_names, refuse_loader_options
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset
+from easyloader.dataset.categories import Categories
 from easyloader.dataset.dtypes import with_dtypes
 from easyloader.dataset.labels import id_column, is_name
 from easyloader.dataset.tensors import TensorColumn
 from easyloader.errors import listing
 from easyloader.signatures import forwards_to
-from easyloader.tree import Tree, map_tree
+from easyloader.tree import Tree, leaves, map_tree
 
-if TYPE_CHECKING:
-    import pandas as pd
+
+def _values(column: Column) -> Array:
+    """All of a column, without a copy where it is an array already."""
+    values = column.select(np.asarray)
+    return whole(column) if values is None else values
 
 
 def _converted(column: Column) -> Column:
@@ -28,7 +33,7 @@ def _converted(column: Column) -> Column:
     if column.spec.nests:
         return column
     if isinstance(column, Stacked):
-        block = column.join([part.select(np.asarray) for part in column.parts])  # type: ignore[misc]
+        block = column.join(list(map(_values, column.parts)))
     else:
         block = whole(column)
     if isinstance(block, np.ndarray):
@@ -42,7 +47,8 @@ class DFDataset(EasyDataset):
     A column that ``stratify``, ``groups`` or ``weights`` names is read when it is named.
 
     Args:
-        df: The frame.
+        df: A pandas or Polars frame, an Arrow table, a Hugging Face ``Dataset``, or the path of a
+            Parquet file or folder. Only the columns that are needed are read.
         columns: ``"a"`` gives shape (n,), and ``["a", "b"]`` one (n, 2) matrix. A list that holds
             a list, ``[["a", "b"], "y"]``, gives a tuple, and a dict a dict. None is one matrix of
             every column but the one that ``ids`` names.
@@ -55,43 +61,49 @@ class DFDataset(EasyDataset):
 
     @forwards_to(EasyDataset.__init__)
     def __init__(
-        self,
-        df: "pd.DataFrame",
-        columns: Any = None,
-        ids: Any = None,
-        **options: Unpack[DatasetOptions],
+        self, df: Any, columns: Any = None, ids: Any = None, **options: Unpack[DatasetOptions]
     ) -> None:
-        import pandas as pd  # Here, so that other backends do not wait for it.
+        from easyloader.dataset.frames import frame_of  # Here, so that only frames wait for pandas.
 
-        if not isinstance(df, pd.DataFrame):
-            raise TypeError(f"df must be a pandas DataFrame, not {type(df).__name__}")
-        self._frame = df.copy(deep=False)
-        categories: dict[Hashable, pd.Index[Any]] = {
-            label: dtype.categories
-            for label, dtype in zip(df.columns, df.dtypes, strict=True)
-            if isinstance(dtype, pd.CategoricalDtype)
-        }
-        ids_named = ids is not None and self._is_name(ids)
+        refuse_loader_options(self, options)
+        self._frame = frame = frame_of(df)
+        categories = Categories(options.pop("categories", None))
+        categories.require_known(frame.labels)
+        index, ids_named = frame.index, ids is not None and self._is_label(ids)
         if ids is None:
-            index = df.index
-            ids = (
-                range(index.start, index.stop, index.step)
-                if isinstance(index, pd.RangeIndex)
-                else index
-            )
-        id_values = self._named(ids) if ids_named else id_column(ids, len(df), self._named)
+            is_range = is_a(index, "pandas", "RangeIndex")
+            ids = range(index.start, index.stop, index.step) if is_range else index  # type: ignore[attr-defined]
+        id_values = self._named(ids) if ids_named else id_column(ids, len(index), self._named)
         if columns is None:
-            id_place = self._place(ids) if ids_named and ids in df.columns else None
-            places = [place for place in range(df.shape[1]) if place != id_place]
+            id_place = self._place(ids) if ids_named and ids in frame.labels else None
+            places = [place for place in range(len(frame.labels)) if place != id_place]
         else:
             places = self._parse(columns)
+        used = {int(place) for field in leaves(places) for place in np.ravel(field)}
+        frame.load(used)
+        coded = self._coded(categories, used)
         is_encoded = options.get("decode") is not None  # Then dtype is for the pixels.
-        fields = self._fields_at(places, None if is_encoded else options.pop("dtype", None))
-        super().__init__(Contents(fields, id_values, categories=categories), **options)
+        fields = self._fields_at(places, coded, None if is_encoded else options.pop("dtype", None))
+        labels = frame.categories() | categories.labels
+        frame.load(())
+        super().__init__(Contents(fields, id_values, categories=labels), **options)
 
-    def _fields_at(self, places: Tree, dtype: Any) -> Tree:
+    def _coded(self, categories: Categories, used: set[int]) -> dict[int, Column]:
+        """By their places, the columns that ``categories`` turns into codes."""
+        from easyloader.dataset.series import factorized
+
+        coded = {}
+        for label, given in categories.asked.items():
+            place = self._place(label) if label in self._frame.labels else None
+            if place is not None and (place in used or given is True):
+                name = f"column {label!r}"
+                codes, labels = factorized(name, self._frame.series(place))
+                coded[place] = categories.apply(label, ArrayColumn(name, codes), labels)
+        return coded
+
+    def _fields_at(self, places: Tree, coded: dict[int, Column], dtype: Any) -> Tree:
         def build(in_blocks: bool) -> Tree:
-            fields = map_tree(partial(self._field_at, in_blocks=in_blocks), places)
+            fields = map_tree(partial(self._field_at, coded=coded, in_blocks=in_blocks), places)
             return map_tree(_converted, with_dtypes(fields, dtype))
 
         if dtype is not None:
@@ -100,14 +112,17 @@ class DFDataset(EasyDataset):
         # Column by column, a cast that fails names the column at fault.
         return build(in_blocks=dtype is None)
 
-    def _is_name(self, given: Any) -> bool:
+    def _is_label(self, given: Any) -> bool:
         if isinstance(given, tuple):
-            labels = self._frame.columns
-            return any(isinstance(label, tuple) and label == given for label in labels)
+            return any(isinstance(label, tuple) and label == given for label in self._frame.labels)
         return is_name(given)
 
+    def _is_name(self, given: Any) -> bool:
+        names = self._frame.labels.__contains__
+        return self._is_label(given) or lists_names(given, len(self), names)
+
     def _place(self, label: Any) -> int:
-        labels = self._frame.columns
+        labels = self._frame.labels
         if label not in labels:
             raise ValueError(f"there is no column {label!r}; there are {listing(labels)}")
         if isinstance(found := labels.get_loc(label), int):
@@ -119,19 +134,23 @@ class DFDataset(EasyDataset):
             )
         return int(places[0])
 
-    def _column_at(self, place: int) -> Column:
+    def _field_at(
+        self, places: int | list[int], coded: dict[int, Column], in_blocks: bool
+    ) -> Column:
         from easyloader.dataset.series import series_column
 
-        return series_column(f"column {self._frame.columns[place]!r}", self._frame.iloc[:, place])
+        frame = self._frame
 
-    def _field_at(self, places: int | list[int], in_blocks: bool) -> Column:
-        from easyloader.dataset.series import block_view
+        def column_at(place: int) -> Column:
+            if place in coded:
+                return coded[place]
+            return series_column(f"column {frame.labels[place]!r}", frame.series(place))
 
         if isinstance(places, int):
-            return self._column_at(places)
-        if not in_blocks or (view := block_view(self._frame, places)) is None:
-            return Stacked([self._column_at(place) for place in places])
-        return Stacked([ArrayColumn(f"column {self._frame.columns[places[0]]!r}", view)])
+            return column_at(places)
+        if not in_blocks or coded.keys() & places or (view := frame.block(places)) is None:
+            return Stacked(list(map(column_at, places)))
+        return Stacked([ArrayColumn(f"column {frame.labels[places[0]]!r}", view)])
 
     def _parse(self, spec: Any) -> Tree:
         """Where each field lies in the frame: at one place or, for a matrix, at a list of them."""
@@ -139,19 +158,21 @@ class DFDataset(EasyDataset):
             if not spec:
                 raise ValueError("an empty dict names no columns")
             return {key: self._parse(inner) for key, inner in spec.items()}
-        if self._is_name(spec):
+        if self._is_label(spec):
             return self._place(spec)
         if isinstance(spec, set | frozenset):
             raise TypeError("columns must be in an order, and a set has none; give a list")
         items = list(spec)
-        if all(map(self._is_name, items)):
+        if all(map(self._is_label, items)):
             return list(map(self._place, items))
         return tuple(self._parse(item) for item in items)
 
     def _named(self, name: Any) -> Column:
+        if isinstance(name, list):
+            return combinations([self._named(one) for one in name])
         frame = self._frame
-        if name not in frame.columns and name in frame.index.names:
+        if name not in frame.labels and name in frame.index.names:
             values: Any = frame.index.get_level_values(name)
         else:
-            values = frame.iloc[:, self._place(name)]
+            values = frame.series(self._place(name))
         return ArrayColumn(f"column {name!r}", as_array(values).copy())

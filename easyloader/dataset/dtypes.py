@@ -8,8 +8,9 @@ import torch
 
 from easyloader.columns.base import Column, Kind
 from easyloader.columns.casts import checked_cast
-from easyloader.columns.composed import Stacked
+from easyloader.columns.composed import Channels, Stacked
 from easyloader.columns.converted import cast
+from easyloader.columns.times import with_missing_times
 from easyloader.dataset.tensors import NUMPY_TYPES, TensorColumn, as_tensor, tensor_column
 from easyloader.errors import listing
 from easyloader.tree import Tree, map_tree
@@ -41,7 +42,8 @@ def with_dtypes(fields: Tree, dtype: Any) -> Tree:
 
 def _named_cast(field: Tree, dtype: Any) -> Tree:
     if dtype is not None and isinstance(field, Column) and not _is_numeric(field):
-        raise ValueError(f"{field.name} is {field.spec}, so it cannot be cast to {dtype}")
+        advice = "; categories turns text into codes" if field.spec.kind is Kind.TEXT else ""
+        raise ValueError(f"{field.name} is {field.spec}, so it cannot be cast to {dtype}{advice}")
     return with_dtypes(field, dtype)
 
 
@@ -62,12 +64,15 @@ def _numeric_type(dtype: Any) -> np.dtype[Any] | torch.dtype:
 def _cast(column: Column, dtype: np.dtype[Any] | torch.dtype) -> Column:
     if isinstance(column, TensorColumn) and isinstance(column.spec.dtype, torch.dtype):
         return _cast_tensor(column, dtype)
-    if isinstance(column, Stacked):
+    nearest = dtype if isinstance(dtype, np.dtype) else np.dtype(np.float32)
+
+    def with_gaps(part: Column) -> Column:
+        return with_missing_times(part, nearest) if nearest.kind == "f" else part
+
+    if isinstance(column, Stacked | Channels):
         # Each part goes straight to the type, not by way of the others'.
-        column = Stacked(
-            column.parts, dtype if isinstance(dtype, np.dtype) else np.dtype(np.float32)
-        )
-    return cast(column, dtype)
+        column = type(column)(list(map(with_gaps, column.parts)), nearest)
+    return cast(with_gaps(column), dtype)
 
 
 def _cast_tensor(column: TensorColumn, dtype: np.dtype[Any] | torch.dtype) -> Column:

@@ -1,15 +1,19 @@
 """A dataset over HDF5 files."""
 
+import os
 from collections.abc import KeysView, Mapping
 from typing import Any, Unpack
 
 import numpy as np
 
 from easyloader.columns.base import Column
-from easyloader.columns.composed import Stacked
+from easyloader.columns.composed import Channels, Stacked
+from easyloader.dataset.arguments import combinations, lists_names, refuse_loader_options
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budget_in
-from easyloader.dataset.labels import id_column, single_column
+from easyloader.dataset.categories import Categories
+from easyloader.dataset.labels import id_column, is_name, single_column
 from easyloader.dataset.table import closed_on_failure
+from easyloader.errors import listing
 from easyloader.signatures import forwards_to
 from easyloader.storage.hdf5.layout import ReadPath
 from easyloader.storage.hdf5.opening import DataPath
@@ -27,18 +31,50 @@ def _named_in(keys: Any) -> list[Any]:
     ]
 
 
+def _axes_for(keys: Any, axis: Any) -> list[Any]:
+    """The axis of each field in a list or dict of keys."""
+    if isinstance(axis, Mapping):
+        if not isinstance(keys, Mapping):
+            raise ValueError("axis is a dict, but the fields are not named by one")
+        if unknown := [name for name in axis if name not in keys]:
+            raise ValueError(f"axis names {listing(unknown)}, but the fields are {listing(keys)}")
+        return [axis.get(name, 0) for name in keys]
+    if not isinstance(axis, list | tuple):
+        return [axis] * len(keys)
+    if len(axis) != len(keys):
+        raise ValueError(f"axis lists {len(axis)} axes for {len(keys)} fields")
+    return list(axis)
+
+
+def _file_names(paths: list[str]) -> list[str]:
+    """Each file's name, with as many of its folders as tell the files apart."""
+    steps = [path.replace(os.sep, "/").split("/") for path in paths]
+    depth = 1
+    while len({tuple(path[-depth:]) for path in steps}) < len(set(map(tuple, steps))):
+        depth += 1
+    return ["/".join(path[-depth:]) for path in steps]
+
+
 class H5Dataset(EasyDataset):
     """Rows of HDF5 files, read as they are needed.
+
+    Values mean what their writer meant: netCDF's are unpacked, AnnData's categories share one set
+    of codes over all files, and so on.
 
     Args:
         data_path: A path, a list of paths, a glob (in natural order: 2 before 10) or an open
             ``h5py.File``.
         keys: ``"x"`` gives one array, a list a tuple and a dict a dict; an inner list stacks
-            columns into a matrix. ``*`` stands for each member of a group, one row each. None is
-            every top-level dataset but the one that ``ids`` names, as a dict.
+            columns into a matrix, or images into channels. ``*`` stands for each member of a
+            group, one row each, and ``"table/a"`` for a field of a compound. None is every
+            top-level dataset but the one that ``ids`` names, as a dict.
         ids: A key, or an ID for each row. By default, the rows' positions or, with ``*``, the
             members' names.
         locking: Passed to ``h5py.File``.
+        raw: Give values as they are stored.
+        axis: The axis that holds the rows, or a list or dict with one for each field.
+        one_row_per_file: Make all of a key one row in each file. The files' names are then the
+            default IDs.
         storage_options: For URLs, passed to fsspec.
         options: As for :class:`EasyDataset`.
     """
@@ -51,40 +87,81 @@ class H5Dataset(EasyDataset):
         ids: Any = None,
         *,
         locking: bool | str | None = None,
+        raw: bool = False,
+        axis: Any = 0,
+        one_row_per_file: bool = False,
         storage_options: Mapping[str, Any] | None = None,
         **options: Unpack[DatasetOptions],
     ) -> None:
-        self._source = source = Source(data_path, locking, budget_in(options), storage_options)
+        refuse_loader_options(self, options)
+        if one_row_per_file and axis != 0:
+            raise ValueError("one_row_per_file makes all of a key one row, so axis cannot apply")
+        categories = Categories(options.pop("categories", None), blank_is_missing=True)
+        #: The axis of each field's key, and that of any other key.
+        self._axes: dict[str, int] = {}
+        self._other_axis = 0 if isinstance(axis, Mapping | list | tuple) else axis
+        self._source = source = Source(
+            data_path, locking, budget_in(options), storage_options,
+            raw=raw, one_row_per_file=one_row_per_file,
+        )  # fmt: skip
         with closed_on_failure(source):
             if isinstance(keys, KeysView | np.ndarray):
                 keys = list(map(str, keys))
             elif keys is None:
                 skipped = ids.strip("/") if isinstance(ids, str) else None
-                keys = {key: key for key in source.top_level_datasets() if key != skipped}
-            source.look_up([*_named_in(keys), *[ids] * isinstance(ids, str)])
-            fields = self._parse(keys, stacks=False)
-            source.require_equal_lengths()
-            ids = id_column(
-                source.member_names if ids is None else ids, sum(source.lengths), self._named
+                keys = {key: key for key in source.default_keys() if key != skipped}
+            source.look_up(_named_in([keys, ids] if isinstance(ids, str) else keys))
+            fields = self._parse(keys, axis, categories, stacks=False)
+            categories.require_known([*self._axes, *categories.labels])
+            source.lengths.require_equal()
+            lengths = source.lengths.of_files
+            if ids is None and one_row_per_file:
+                ids = _file_names([file.path for file in source.files])
+            ids = id_column(source.member_names if ids is None else ids, sum(lengths), self._named)
+            contents = Contents(
+                fields, ids, files=source, file_lengths=lengths, categories=categories.labels
             )
-            contents = Contents(fields, ids, files=source, file_lengths=source.lengths)
             super().__init__(contents, **options)
 
-    def _parse(self, keys: Any, stacks: bool) -> Tree:
-        if isinstance(keys, Mapping | list | tuple) and not keys:
+    def _parse(self, keys: Any, axis: Any, categories: Categories, stacks: bool) -> Tree:
+        if not isinstance(keys, Mapping | list | tuple):
+            return self._field(keys, _axes_for([keys], axis)[0], categories)
+        if not keys:
             raise ValueError("keys names no datasets")
+        inner = keys.values() if isinstance(keys, Mapping) else keys
+        fields = [
+            self._parse(key, own_axis, categories, stacks=True)
+            for key, own_axis in zip(inner, _axes_for(keys, axis), strict=True)
+        ]
         if isinstance(keys, Mapping):
-            return {name: self._parse(inner, stacks=True) for name, inner in keys.items()}
-        if not isinstance(keys, list | tuple):
-            return self._source.field(keys)
-        if stacks:
-            return Stacked([self._named(key) for key in keys])
-        return tuple(self._parse(inner, stacks=True) for inner in keys)
+            return dict(zip(keys, fields, strict=True))
+        if not stacks:
+            return tuple(fields)
+        self._source.lengths.require_equal()
+        columns = list(map(single_column, fields, keys))
+        return Channels(columns) if len(columns[0].spec.shape) > 1 else Stacked(columns)
+
+    def _field(self, key: str, axis: Any, categories: Categories) -> Tree:
+        if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+            raise TypeError(f"axis must be an integer, not {axis!r}")
+        self._axes[key] = int(axis)
+
+        def coded(key: str, field: Tree) -> Tree:
+            if isinstance(field, dict):
+                field = {name: coded(f"{key}/{name}", inner) for name, inner in field.items()}
+            return categories.apply(key, field, self._source.labels.get(key))
+
+        return coded(key, self._source.field(key, int(axis)))
+
+    def _is_name(self, given: Any) -> bool:
+        return is_name(given) or lists_names(given, len(self), self._source.has_key)
 
     def _named(self, name: Any) -> Column:
-        column = single_column(self._source.field(name), name)
-        self._source.require_equal_lengths(name)
-        return column
+        if isinstance(name, list):
+            return combinations([self._named(one) for one in name])
+        field = self._source.field(name, self._axes.get(name, self._other_axis))
+        self._source.lengths.require_equal(name)
+        return single_column(field, name)
 
     @property
     def read_paths(self) -> dict[str, ReadPath]:

@@ -7,8 +7,10 @@ import pandas as pd
 
 from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.base import Array, Column, Kind, Spec
-from easyloader.columns.casts import checked_cast, nanoseconds
-from easyloader.columns.objects import object_column
+from easyloader.columns.masked import with_gaps
+from easyloader.columns.objects import as_array, object_column
+from easyloader.columns.times import as_nanoseconds
+from easyloader.dataset.labels import codes_of
 
 _TIMES = {"datetime", "datetime64", "date"}
 _DURATIONS = {"timedelta", "timedelta64"}
@@ -24,10 +26,23 @@ def series_column(name: str, series: "pd.Series[Any]") -> Column:
     if isinstance(dtype, pd.PeriodDtype):
         return series_column(name, series.dt.to_timestamp())
     if dtype.kind in "Mm":
-        return ArrayColumn(name, _times(name, series))
+        return _times(name, series)
     if dtype.kind in "biufc":
         return ArrayColumn(name, _numbers(name, series))
     return _objects(name, series)
+
+
+def factorized(name: str, series: "pd.Series[Any]") -> tuple[Array, list[Any]]:
+    """A column as codes, with -1 where it is missing, and the labels that those stand for."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return series.cat.codes.to_numpy(), series.dtype.categories.tolist()
+    is_present = series.notna().to_numpy()
+    present, codes = series[is_present], np.full(len(series), -1)
+    try:
+        codes[is_present] = found = codes_of(as_array(present))
+    except TypeError as error:
+        raise ValueError(f"the values of {name} cannot be labels: {error}") from None
+    return codes, present.iloc[np.unique(found, return_index=True)[1]].tolist()
 
 
 def block_view(frame: pd.DataFrame, places: list[int]) -> Array | None:
@@ -54,18 +69,17 @@ def _numbers(name: str, series: "pd.Series[Any]") -> Array:
     missing = series.isna().to_numpy()
     if not missing.any():
         return series.to_numpy(plain)
-    present = series[~missing].to_numpy(plain)
-    floats = np.full(len(series), np.nan, plain if plain.kind == "f" else np.float64)
-    floats[~missing] = checked_cast(present, floats.dtype, name, exact=True)
-    return floats
+    return with_gaps(series.to_numpy(plain, na_value=plain.type(0)), missing, name)
 
 
-def _times(name: str, series: "pd.Series[Any]") -> Array:
-    if not isinstance(series.dtype, np.dtype):
+def _times(name: str, series: "pd.Series[Any]") -> Column:
+    if isinstance(series.dtype, np.dtype):
+        times = series.to_numpy()
+    else:
         index = pd.TimedeltaIndex(series) if series.dtype.kind == "m" else pd.DatetimeIndex(series)
         zoned = isinstance(index, pd.DatetimeIndex) and index.tz is not None
-        return nanoseconds((index.tz_convert(None) if zoned else index).to_numpy(), name)  # type: ignore[union-attr]
-    return nanoseconds(series.to_numpy(), name)
+        times = (index.tz_convert(None) if zoned else index).to_numpy()  # type: ignore[union-attr]
+    return as_nanoseconds(ArrayColumn(name, times))
 
 
 def _objects(name: str, series: "pd.Series[Any]") -> Column:
@@ -84,4 +98,4 @@ def _objects(name: str, series: "pd.Series[Any]") -> Column:
         raise ValueError(
             f"{name} holds a time that int64 nanoseconds cannot hold: {error}"
         ) from None
-    return ArrayColumn(name, _times(name, pd.Series(times)))
+    return _times(name, pd.Series(times))

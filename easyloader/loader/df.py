@@ -1,14 +1,11 @@
 """A loader over a DataFrame."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from easyloader.dataset import DFDataset, EasyDataset
 from easyloader.loader.base import EasyDataLoader
 from easyloader.loader.building import dataset_from
 from easyloader.signatures import forwards_to
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class DFDataLoader(EasyDataLoader[Any]):
@@ -22,7 +19,7 @@ class DFDataLoader(EasyDataLoader[Any]):
     @forwards_to(EasyDataset.__init__, EasyDataLoader.__init__)
     def __init__(
         self,
-        df: "pd.DataFrame | None" = None,
+        df: Any = None,
         columns: Any = None,
         ids: Any = None,
         *,

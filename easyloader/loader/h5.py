@@ -26,6 +26,9 @@ class H5DataLoader(EasyDataLoader[Any]):
         ids: Any = None,
         *,
         locking: bool | str | None = None,
+        raw: bool = False,
+        axis: Any = 0,
+        one_row_per_file: bool = False,
         storage_options: Mapping[str, Any] | None = None,
         shuffle: bool | None = False,
         dataset: H5Dataset | None = None,
@@ -33,5 +36,6 @@ class H5DataLoader(EasyDataLoader[Any]):
     ) -> None:
         options |= {"dataset": dataset, "shuffle": shuffle}
         source = {"data_path": data_path, "keys": keys, "ids": ids, "locking": locking}
+        source |= {"raw": raw, "axis": axis, "one_row_per_file": one_row_per_file}
         source["storage_options"] = storage_options
         super().__init__(dataset_from(H5Dataset, options, **source), **options)

@@ -5,10 +5,45 @@ from itertools import islice
 from typing import Any
 
 import h5py
+import numpy as np
 
 from easyloader.errors import DataFileError, listing
 from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.hdf5.members import member_names
+
+#: How files start that are often taken for HDF5, with what they are and what to do.
+_OTHER_FORMATS = {
+    b"CDF": "a netCDF-3 file, which is not HDF5; convert it with `nccopy -k nc4`, or give its "
+    "netCDF4 variables to ArrayDataset",
+    b"MATLAB 5.0": "a MATLAB file older than version 7.3, which is not HDF5; save it with -v7.3",
+    b"\x0e\x03\x13\x01": "an HDF4 file; convert it with `h4toh5`",
+    b"PAR1": "a Parquet file; DFDataset reads those",
+}
+
+
+def open_h5(file: DataFile) -> h5py.File:
+    """The file in h5py or, if it has another format, an error that says which."""
+    try:
+        return file.h5()
+    except DataFileError:
+        if file.bytes is None or not file.size:
+            raise
+        start = np.empty(min(file.size, 16), np.uint8)
+        file.bytes.read_into([0], [start])
+        for signature, what in _OTHER_FORMATS.items():
+            if start.tobytes().startswith(signature):
+                raise DataFileError(f"{file.path} is {what}") from None
+        raise
+
+
+def split_fields(h5: h5py.File, key: str) -> tuple[str, tuple[str, ...]]:
+    """The compound dataset that a key leads into and the fields after it; or the key and none."""
+    steps = key.split("/")
+    for depth in range(1, len(steps)):
+        found = dataset_id(h5, path) if (path := "/".join(steps[:depth])) else None
+        if found and found.get_type().get_class() == h5py.h5t.COMPOUND:
+            return path, tuple(filter(None, steps[depth:]))
+    return key, ()
 
 
 def some_keys(group: h5py.Group) -> list[str]:

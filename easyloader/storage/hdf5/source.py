@@ -1,25 +1,43 @@
-"""From keys to columns, over one file or many."""
+"""From keys to columns, over one file or many.
+
+Each file gives a key a ``Part``: its stored array, and what a convention says that it means. The
+arrays are arranged so that their rows come first, and cached as stored. They are then decoded,
+joined end to end, and given one set of codes.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import h5py
+import numpy as np
 
-from easyloader.columns.base import Column, whole
-from easyloader.columns.composed import concatenated
+from easyloader.columns.arrays import ArrayColumn
+from easyloader.columns.axes import OneRow
+from easyloader.columns.base import Column
 from easyloader.columns.converted import decoded, ragged
 from easyloader.columns.fields import presentable
-from easyloader.columns.sparse import SparseRows
-from easyloader.errors import DataFileError, listing
+from easyloader.columns.piecewise import piecewise
+from easyloader.errors import listing
 from easyloader.storage.cached import Cached
 from easyloader.storage.chunks import ChunkedArray
 from easyloader.storage.grains import cache_room
+from easyloader.storage.hdf5 import marks
+from easyloader.storage.hdf5.conventions import meaning_of
+from easyloader.storage.hdf5.conventions.anndata import sparse_shape
+from easyloader.storage.hdf5.conventions.base import Site
+from easyloader.storage.hdf5.conventions.netcdf import is_bare_dimension
+from easyloader.storage.hdf5.conventions.pytables import Unconverted, defeats_h5py
+from easyloader.storage.hdf5.conventions.records import member_decoders, opaque_as_bytes
 from easyloader.storage.hdf5.files import DataFile
-from easyloader.storage.hdf5.keys import dataset_id, find, some_keys
+from easyloader.storage.hdf5.joining import Part, agreeing, joined, with_united_codes
+from easyloader.storage.hdf5.keys import dataset_id, find, open_h5, some_keys, split_fields
 from easyloader.storage.hdf5.layout import ReadPath
+from easyloader.storage.hdf5.lengths import Lengths
 from easyloader.storage.hdf5.members import Members, match, member_names, members_column
 from easyloader.storage.hdf5.opening import DataPath, FileSet
-from easyloader.storage.hdf5.sliced import ragged_type
+from easyloader.storage.hdf5.sliced import SlicedDataset, ragged_type
+from easyloader.storage.rearranged import StoredRows, along_axis, one_row_each, shape_of
 from easyloader.tree import Tree, leaves, map_tree
 
 
@@ -38,11 +56,7 @@ def as_users_see(column: Column) -> Tree:
 
 def csr_shape(group: h5py.Group) -> tuple[int, int] | None:
     """The shape of the matrix, if this group is one in CSR form as AnnData writes it."""
-    encoding = group.attrs.get("encoding-type", group.attrs.get("h5sparse_format"))
-    if encoding not in ("csr_matrix", "csr", b"csr_matrix", b"csr"):
-        return None
-    rows, width = group.attrs.get("shape", group.attrs.get("h5sparse_shape"))
-    return int(rows), int(width)
+    return sparse_shape(group, "csr")
 
 
 class Source(FileSet):
@@ -54,26 +68,53 @@ class Source(FileSet):
         locking: bool | str | None,
         budget: int,
         storage_options: Mapping[str, Any] | None = None,
+        *,
+        raw: bool = False,
+        one_row_per_file: bool = False,
     ) -> None:
         super().__init__(data_path, locking, budget, storage_options)
-        self._budget = budget
+        self._budget, self.raw, self._one_row_per_file = budget, raw, one_row_per_file
         #: What ``*`` stood for in each row, once a key has had one.
         self.member_names: list[str] | None = None
-        #: The rows of each file, which every field must have.
-        self.lengths: list[int] = []
-        self._key_lengths: dict[str, list[int]] = {}
+        self.lengths = Lengths([file.path for file in self.files])
+        #: Of the keys read so far: the labels of those that are coded, and how each is decoded.
+        self.labels: dict[str, list[Any]] = {}
+        self.summaries: dict[str, str] = {}
         self._found: dict[str, list[Any]] = {}
+        self._reserved: dict[str, int] = {}
+        #: Keys that name fields of one compound share its parts and its columns.
+        self._compound_parts: dict[tuple[DataFile, str], Part] = {}
+        self._compound_trees: dict[tuple[Any, ...], Tree] = {}
 
     def top_level_datasets(self) -> list[str]:
-        h5 = self.files[0].h5()
+        """The first file's datasets that hold data, which netCDF's bare dimensions do not."""
+        return self._top_level(with_images=False)
+
+    def default_keys(self) -> list[str]:
+        """The top-level datasets, and any group that stands for one."""
+        return self._top_level(with_images=True)
+
+    def _top_level(self, with_images: bool) -> list[str]:
+        h5 = open_h5(self.files[0])
+
+        def holds_rows(name: str) -> bool:
+            if found := dataset_id(h5, name):
+                return not is_bare_dimension(h5py.Dataset(found))
+            group = h5.get(name) if with_images else None
+            return group is not None and marks.encoded_images(group) is not None
+
         with self.files[0].naming_faults("the top level"):
-            names = [name for name in member_names(h5.id) if dataset_id(h5, name)]
+            names = list(filter(holds_rows, member_names(h5.id)))
         if not names:
             raise ValueError(
                 f"{self.files[0].path} has no top-level datasets; name some of "
                 f"{listing(some_keys(h5))} in keys"
             )
         return names
+
+    def has_key(self, key: str) -> bool:
+        h5 = open_h5(self.files[0])
+        return bool(match(h5, key)[0]) if "*" in key else split_fields(h5, key)[0] in h5
 
     def look_up(self, keys: Iterable[str]) -> None:
         """Find keys ahead of ``field``, so that each file is opened once for all of them."""
@@ -83,73 +124,158 @@ class Source(FileSet):
                 raise TypeError(f"a key must be a str, not {key!r}")
             if key not in self._found:
                 found[key] = []
-        patterns = {key for key in found if "*" in key and key not in self.files[0].h5()}
+                self._reserved.pop(key.strip("/"), None)
+        patterns = {key for key in found if "*" in key and key not in open_h5(self.files[0])}
         for file in self.files if found else ():
+            h5 = open_h5(file)
             for key, parts in found.items():
-                is_pattern = key in patterns
-                parts.append(
-                    Members(file, key, *match(file.h5(), key))
-                    if is_pattern
-                    else self._part(file, key)
-                )
+                if key in patterns:
+                    parts.append(Members(file, key, *match(h5, key)))
+                else:
+                    part = self._part(file, key)
+                    parts.append(agreeing(key, parts[0], part) if parts else part)
         self._found |= found
 
-    def field(self, key: str) -> Tree:
+    def field(self, key: str, axis: int = 0) -> Tree:
         """A key's rows over all files: a column or, for a compound type, a dict of columns."""
         self.look_up([key])
         parts = self._found.pop(key)
         if isinstance(parts[0], Members):
-            return as_users_see(self._records(key, parts))
-        self._note_lengths(key, [len(part) for part in parts])
-        arrays = [part for part in parts if isinstance(part, ChunkedArray)]
-        if len(arrays) == len(parts) and len({_exact_form(array) for array in arrays}) == 1:
-            return as_users_see(self._column(key, *arrays))
-        trees = [as_users_see(self._column(key, part)) for part in parts]
-        forms = [map_tree(lambda column: column.spec, tree) for tree in trees]
-        for file, spec in zip(self.files, forms, strict=True):
-            if spec != forms[0]:
-                found, wanted = (", ".join(map(str, leaves(one))) for one in (spec, forms[0]))
-                raise ValueError(
-                    f"key {key!r} is {found} in {file.path}, but {wanted} in {self.files[0].path}"
-                )
-        return map_tree(lambda *columns: concatenated(columns), *trees)
-
-    def _note_lengths(self, key: str, lengths: list[int]) -> None:
-        self._key_lengths[key] = lengths
-        self.lengths = self.lengths or lengths
-
-    def require_equal_lengths(self, *keys: str) -> None:
-        """Refuse a file whose keys differ in length: these keys, or all that were read so far."""
-        known = {key: self._key_lengths[key] for key in keys or self._key_lengths}
-        for number, file in enumerate(self.files):
-            if any(lengths[number] != self.lengths[number] for lengths in known.values()):
-                first = dict([next(iter(self._key_lengths.items()))])
-                each = ", ".join(
-                    f"{key!r} has {rows[number]}" for key, rows in (first | known).items()
-                )
-                raise ValueError(
-                    f"keys must have the same number of rows, but in {file.path} {each}"
-                )
+            return as_users_see(self._records(key, parts, axis))
+        self.summaries[key] = parts[0].meaning.summary if parts[0].meaning else ""
+        stored = self._arranged(key, parts, axis)
+        arrays = [one for one in stored if isinstance(one, ChunkedArray)]
+        forms = {(_exact_form(one), part.fields) for one, part in zip(arrays, parts, strict=False)}
+        if len(arrays) == len(parts) and len(forms) == 1:
+            tree, lengths = self._decoded(parts, arrays, axis), list(map(len, arrays))
+        else:
+            trees = [
+                self._assembled(part, axis) if one is None else self._decoded([part], [one], axis)
+                for part, one in zip(parts, stored, strict=True)
+            ]
+            tree = joined(key, parts, trees, any_shape=self._one_row_per_file)
+            lengths = [len(next(leaves(one))) for one in trees]
+        last_axes = [None if one is None or axis else shape_of(one)[-1] for one in stored]
+        self.lengths.note(key, lengths, last_axes)
+        if not isinstance(tree, dict):
+            return self._coded(key, "", tree, parts, lengths)
+        return {name: self._coded(key, name, one, parts, lengths) for name, one in tree.items()}
 
     def stored(self, key: str, file: DataFile | None = None) -> Column:
         """One file's dataset, with its values as h5py gives them."""
-        return self._column(key, self._part(file or self.files[0], key))
+        file = file or self.files[0]
+        with file.naming_faults(f"key {key!r}"):
+            found = find(file, key)
+            if not isinstance(found, h5py.Group):
+                return self._column(key, [self._open(file, key, found)])
+            if csr_shape(found) is None:
+                raise _group_refused(file, key, found)
+        return self._assembled(self._part(file, key), 0)
 
-    def members(self, key: str, paths: Sequence[str]) -> Column:
-        """One row from each of these datasets of the first file."""
-        return self._members(key, [Members(self.files[0], key, paths, paths)])
+    def members(self, key: str, paths: Sequence[str], file: DataFile | None = None) -> Column:
+        """One row from each of these datasets of one file, by default the first."""
+        return self._members(key, [Members(file or self.files[0], key, paths, paths)])
 
-    def _column(self, key: str, *parts: Any) -> Column:
-        if isinstance(parts[0], Column):
-            return parts[0]
-        return Cached(f"key {key!r}", parts, cache_room(self._budget))
+    def plain(self, key: str, file: DataFile) -> Tree:
+        return as_users_see(self.stored(key, file))
+
+    def reserve(self, key: str, nbytes: int) -> bool:
+        self._reserved[key] = self._reserved.get(key, 0) + nbytes
+        return self._reserved[key] <= self._budget
+
+    def _part(self, file: DataFile, key: str) -> Part:
+        with file.naming_faults(f"key {key!r}"):
+            path, fields = split_fields(file.h5(), key)
+            if not fields:
+                return self._open_part(file, key)
+            if (file, path) not in self._compound_parts:
+                self._compound_parts[file, path] = self._open_part(file, path)
+        self._inherit_read_path(key, path)
+        return replace(self._compound_parts[file, path], fields=fields)
+
+    def _open_part(self, file: DataFile, key: str) -> Part:
+        found = find(file, key)
+        site = Site(self, file, key, found)
+        meaning = meaning_of(site)
+        if meaning is not None and meaning.rows is not None:
+            self._inherit_read_path(key, site.main_key)
+            return Part(file, key, (), None, meaning)
+        if site.is_group:
+            raise _group_refused(file, key, found)
+        if self._one_row_per_file and found.shape == ():
+            self.read_paths[key] = ReadPath("h5py", "it is a single value")
+            value = ArrayColumn(f"key {key!r}", site.node[...][np.newaxis])
+            return Part(file, key, (), value, meaning, is_scalar=True)
+        return Part(file, key, (), self._open(file, key, found), meaning)
+
+    def _inherit_read_path(self, key: str, origin: str | None) -> None:
+        if origin in self.read_paths:
+            self.read_paths[key] = self.read_paths[origin]
+
+    def _open(self, file: DataFile, key: str, found: h5py.h5d.DatasetID) -> StoredRows:
+        stored = self.open_dataset(file, key, found)
+        if isinstance(stored, SlicedDataset) and defeats_h5py(found):
+            return SlicedDataset(Unconverted(file, key, []), h5py.Dataset(found))
+        return stored
+
+    def _arranged(self, key: str, parts: list[Part], axis: int) -> list[StoredRows | None]:
+        """Each file's stored array with its rows first; None where a convention has the rows."""
+        name = f"key {key!r}"
+        arrays = [part.stored for part in parts if part.stored is not None and not part.is_scalar]
+        if self._one_row_per_file:
+            arranged = iter(one_row_each(name, arrays, cache_room(self._budget)))
+        else:
+            arranged = (along_axis(array, axis, name) for array in arrays)
+        return [
+            part.stored if part.stored is None or part.is_scalar else next(arranged)
+            for part in parts
+        ]
+
+    def _decoded(self, parts: Sequence[Part], stored: Sequence[StoredRows], axis: int) -> Tree:
+        """The rows of one file, or of all if one cache can hold them."""
+        first = parts[0]
+        compound = (first.file, first.path, len(parts), axis)
+        if first.fields and compound in self._compound_trees:
+            return first.picked(self._compound_trees[compound])
+        decoders = [part.meaning.decoder if part.meaning else None for part in parts]
+        column = self._column(first.path, stored)
+        tree = as_users_see(piecewise(column, list(map(len, stored)), decoders))
+        if first.fields:
+            self._compound_trees[compound] = tree
+        return first.picked(tree)
+
+    def _assembled(self, part: Part, axis: int) -> Tree:
+        """The rows that a convention has put together."""
+        assert part.meaning is not None
+        rows = part.picked(part.meaning.rows)
+        has_one_axis = not any(column.spec.shape for column in leaves(rows))
+        if axis and not (has_one_axis and axis == -1):
+            raise ValueError(
+                f"key {part.path!r} in {part.file.path} is {part.meaning.summary}, so its axis "
+                "must be 0"
+            )
+        return map_tree(OneRow, rows) if self._one_row_per_file else rows
+
+    def _coded(self, key: str, field: str, tree: Tree, parts: list[Part], rows: list[int]) -> Tree:
+        column, labels = with_united_codes(tree, field, parts, rows)
+        if labels is not None:
+            self.labels[f"{key}/{field}" if field else key] = labels
+        return column
+
+    def _column(self, key: str, stored: Sequence[Any]) -> Column:
+        if isinstance(stored[0], Column):
+            return stored[0]
+        return Cached(f"key {key!r}", stored, cache_room(self._budget))
 
     def _members(self, key: str, scans: list[Members]) -> Column:
         self.read_paths[key] = ReadPath("members", "each row is a dataset of its own")
         return members_column(f"key {key!r}", scans, cache_room(self._budget))
 
-    def _records(self, key: str, scans: list[Members]) -> Column:
-        self._note_lengths(key, [len(scan.names) for scan in scans])
+    def _records(self, key: str, scans: list[Members], axis: int) -> Column:
+        if axis or self._one_row_per_file:
+            option = "axis" if axis else "one_row_per_file"
+            raise ValueError(f"key {key!r} has a row for each member, so {option} cannot apply")
+        self.lengths.note(key, [len(scan.names) for scan in scans])
         names = [name for scan in scans for name in scan.names]
         if self.member_names is None:
             self.member_names = names
@@ -158,30 +284,16 @@ class Source(FileSet):
             raise ValueError(
                 f"key {key!r} and an earlier key differ in members: {listing(unpaired)}"
             )
-        return self._members(key, scans)
+        for scan in scans:
+            opaque_as_bytes(scan)
+        runs = [run for scan in scans for run in member_decoders(self, scan)]
+        lengths, decoders = zip(*runs, strict=True)
+        return piecewise(self._members(key, scans), lengths, decoders)
 
-    def _part(self, file: DataFile, key: str) -> Column | ChunkedArray:
-        with file.naming_faults(f"key {key!r}"):
-            found = find(file, key)
-            if isinstance(found, h5py.h5d.DatasetID):
-                return self.open_dataset(file, key, found)
-            shape = csr_shape(found)
-        if shape is None:
-            inside = [f"{key.rstrip('/')}/{name}" for name in some_keys(found)]
-            by_columns = "csc" in str(found.attrs.get("encoding-type"))
-            advice = "a CSC matrix, which must be saved as CSR" if by_columns else "a group"
-            raise ValueError(f"key {key!r} in {file.path} is {advice}; it has {listing(inside)}")
-        data, indices, indptr = (
-            as_users_see(self.stored(f"{key}/{part}", file))
-            for part in ("data", "indices", "indptr")
-        )
-        name = f"key {key!r} in {file.path}"
-        if len(indptr) != shape[0] + 1:
-            raise DataFileError(
-                f"{name} declares {shape[0]} rows, but its indptr has {len(indptr) - 1}"
-            )
-        self.read_paths[key] = self.read_paths[f"{key}/data"]
-        return SparseRows(name, data=data, indices=indices, indptr=whole(indptr), width=shape[1])
+
+def _group_refused(file: DataFile, key: str, group: h5py.Group) -> ValueError:
+    inside = [f"{key.rstrip('/')}/{name}" for name in some_keys(group)]
+    return ValueError(f"key {key!r} in {file.path} is a group; it has {listing(inside)}")
 
 
 def _exact_form(array: ChunkedArray) -> tuple[Any, ...]:

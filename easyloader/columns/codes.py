@@ -1,0 +1,103 @@
+"""Labels as int64 codes. Code ``i`` stands for label ``i``, and -1 for a missing value."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from easyloader.columns.base import Array, Column, Spec
+from easyloader.columns.converted import Elementwise, convert_values
+from easyloader.errors import listing
+
+MISSING, _UNKNOWN = -1, -2
+_INT64 = np.dtype(np.int64)
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float | np.floating) and value != value)
+
+
+def sorted_labels(values: Iterable[Any]) -> list[Any]:
+    """The distinct values that are not missing, with numbers ahead of any text."""
+    distinct = [value for value in dict.fromkeys(values) if not is_missing(value)]
+    try:
+        return sorted(distinct, key=lambda value: (isinstance(value, str), value))
+    except TypeError:
+        return sorted(distinct, key=repr)
+
+
+def united(label_lists: Sequence[list[Any]]) -> list[Any]:
+    """Labels for all of some files: those of a file that has them all, or else all, sorted."""
+    every = sorted_labels(label for labels in label_lists for label in labels)
+    return next((labels for labels in label_lists if len(labels) == len(every)), every)
+
+
+class Codebook:
+    """The code of each label. If the labels hold None, its code is that of every other value."""
+
+    def __init__(self, name: str, labels: Sequence[Any], blank_is_missing: bool = False) -> None:
+        self.name, self._labels = name, labels
+        self._codes = {None if is_missing(one) else one: code for code, one in enumerate(labels)}
+        if len(self._codes) < len(labels):
+            raise ValueError(f"the labels of {name} repeat: {listing(labels)}")
+        self._unknown = self._codes.get(None, _UNKNOWN)
+        self._codes.setdefault(None, MISSING)
+        if blank_is_missing:
+            self._codes.setdefault("", self._codes[None])
+
+    def look_up(self, values: Sequence[Any]) -> Array:
+        """The code of each value, which is below -1 where it has none."""
+        codes = self._codes
+        try:
+            found = np.array([codes.get(value, _UNKNOWN) for value in values], _INT64)
+        except TypeError as error:
+            raise ValueError(f"the values of {self.name} cannot be labels: {error}") from None
+        for place in np.flatnonzero(found == _UNKNOWN).tolist():
+            found[place] = codes[None] if is_missing(values[place]) else self._unknown
+        return found
+
+    def refusal(self, value: Any) -> ValueError:
+        return ValueError(
+            f"{self.name} holds {value!r}, which is not among its categories: "
+            f"{listing(self._labels)}; add None to them for a code that stands for any other value"
+        )
+
+    def encode(self, block: Array) -> Array:
+        values, places = block.ravel(), None
+        if values.dtype.kind in "biuf":
+            values, places = np.unique(values, return_inverse=True)
+        listed = values.tolist()
+        codes = self.look_up(listed)
+        if (codes < MISSING).any():
+            raise self.refusal(listed[codes.argmin()])
+        return (codes if places is None else codes[places]).reshape(block.shape)
+
+
+class Recoding:
+    """A decoder from codes that stand for some labels to a codebook's."""
+
+    dtype = _INT64
+
+    def __init__(self, labels: Sequence[Any], codebook: Codebook) -> None:
+        self._labels, self._codebook = labels, codebook
+        self._table = codebook.look_up([*labels, None])  # So that -1 finds the code for missing.
+
+    def __call__(self, stored: Array, out: Array) -> None:
+        if not stored.size:
+            return
+        low, high = stored.min(), stored.max()
+        if low < MISSING or high >= len(self._labels):
+            raise ValueError(
+                f"{self._codebook.name} holds the code {low if low < MISSING else high}, but has "
+                f"{len(self._labels)} labels"
+            )
+        out[...] = self._table[stored]
+        if out.min() < MISSING:
+            raise self._codebook.refusal(self._labels[stored.flat[out.argmin()]])
+
+
+def encoded(column: Column, codebook: Codebook) -> Column:
+    """The code of each of a column's values."""
+    if column.spec.nests:
+        return convert_values(column, codebook.encode, _INT64)
+    return Elementwise(column, codebook.encode, Spec.plain(_INT64, column.spec.shape))

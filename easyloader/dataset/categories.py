@@ -1,0 +1,104 @@
+"""The ``categories`` option: columns of labels, given as int64 codes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from easyloader.columns.arrays import ArrayColumn
+from easyloader.columns.base import Array, Column
+from easyloader.columns.codes import Codebook, Recoding, encoded, sorted_labels
+from easyloader.columns.converted import cast
+from easyloader.columns.piecewise import Piecewise
+from easyloader.dataset.labels import single_column
+from easyloader.errors import listing
+from easyloader.tree import Tree
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_STEP_BYTES = 1 << 24
+
+
+class Categories:
+    """What the option asks for, and the labels of each column that has been coded so far.
+
+    Args:
+        option: The user's dict, or None.
+        blank_is_missing: Whether the source stores missing text as ``""``.
+    """
+
+    def __init__(self, option: Any, *, blank_is_missing: bool = False) -> None:
+        if option is not None and not isinstance(option, Mapping):
+            raise TypeError(
+                "categories must be a dict from a column or key to its labels, or to True, not "
+                f"{option!r:.80}"
+            )
+        self.asked: dict[Any, Any] = dict(option or {})
+        self._blank_is_missing = blank_is_missing
+        self.labels: dict[Any, pd.Index[Any]] = {}
+
+    def require_known(self, names: Any) -> None:
+        """Refuse a misspelt name. Another dataset's labels may name what this one lacks."""
+        for name, given in self.asked.items():
+            if name not in names and not _is_index(given):
+                raise ValueError(f"categories names {name!r}, but there are {listing(names)}")
+
+    def apply(self, name: Any, field: Tree, own: list[Any] | None = None) -> Tree:
+        """A field as it is to be given. ``own`` has its labels if it holds codes already."""
+        if name not in self.asked:
+            if own is not None:
+                self.labels[name] = _index(own)
+            return field
+        column = single_column(field, name)
+        labels = self._labels(name, lambda: self._found(column) if own is None else own)
+        self.labels[name] = _index(labels)
+        codebook = Codebook(column.name, labels, self._blank_is_missing and own is None)
+        if own is not None:
+            return Piecewise(column, [len(column)], [Recoding(own, codebook)])
+        codes = encoded(column, codebook)
+        if column.spec.shape or column.spec.nests:
+            return codes
+        # A code for each row takes little room, and spares every batch a loop over its labels.
+        narrow = np.min_scalar_type(-len(labels) - 1)
+        held = np.concatenate([block.astype(narrow) for block in _blocks(codes)])
+        return cast(ArrayColumn(column.name, held), np.dtype(np.int64))
+
+    def _labels(self, name: Any, values: Callable[[], list[Any]]) -> list[Any]:
+        given = self.asked[name]
+        if given is True:
+            return sorted_labels(values())
+        if isinstance(given, str | bytes | set | frozenset | Mapping) or not np.iterable(given):
+            raise TypeError(
+                f"categories must give {name!r} True or a list of labels, in the order of their "
+                f"codes, not {given!r:.80}"
+            )
+        return given.tolist() if hasattr(given, "tolist") else list(given)
+
+    def _found(self, column: Column) -> list[Any]:
+        found: set[Any] = set()
+        for block in _blocks(column):
+            for values in block.ravel() if column.spec.nests else [block]:
+                distinct = np.unique(values) if values.dtype.kind in "biuf" else values.ravel()
+                found.update(distinct.tolist())
+        return list(found - {""} if self._blank_is_missing else found)
+
+
+def _blocks(column: Column) -> Iterator[Array]:
+    step = max(1, _STEP_BYTES // column.row_bytes)
+    for start in range(0, max(len(column), 1), step):
+        yield column.take(np.arange(start, min(start + step, len(column))))
+
+
+def _is_index(labels: Any) -> bool:
+    import pandas as pd  # Here, so that only those who need it wait for it.
+
+    return isinstance(labels, pd.Index)
+
+
+def _index(labels: list[Any]) -> "pd.Index[Any]":
+    import pandas as pd
+
+    # Left to itself, pandas would make NaN of None, and refuse text that is not UTF-8.
+    is_plain = len(set(map(type, labels))) == 1 and not isinstance(labels[0], str | None)
+    return pd.Index(labels, dtype=None if is_plain else object, tupleize_cols=False)

@@ -1,0 +1,71 @@
+"""The arrays that ``ArrayDataset`` reads in place, a chunk at a time."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from easyloader.columns.base import Kind
+from easyloader.columns.converted import Elementwise
+from easyloader.columns.fields import presentable
+from easyloader.dataset.arguments import is_a
+from easyloader.storage.cached import Cached
+from easyloader.storage.foreign import ForeignArray, NetcdfVariable, ReadByCaller
+from easyloader.storage.grains import cache_room
+from easyloader.storage.hdf5.source import Source
+from easyloader.storage.zarr import ZarrArray
+from easyloader.tree import Tree
+
+#: By these an array hands over its memory, so it has no need of a cache.
+_IN_MEMORY = ("__array_interface__", "__array_struct__", "__dlpack__")
+
+
+def is_on_disk(array: Any) -> bool:
+    kind = type(array)
+    if any(hasattr(kind, name) for name in _IN_MEMORY) or not hasattr(kind, "__getitem__"):
+        return False
+    if any(base.__module__.partition(".")[0] in ("pandas", "polars") for base in kind.__mro__):
+        return False
+    is_loaded_xarray = getattr(kind, "_in_memory", None) is not None and array._in_memory
+    return hasattr(array, "shape") and hasattr(array, "dtype") and not is_loaded_xarray
+
+
+class OnDisk:
+    """Makes columns of such arrays, and keeps the HDF5 files that it opens for them."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        #: By HDF5's number for the file.
+        self._sources: dict[Any, Source] = {}
+
+    def field(self, name: str, array: Any) -> Tree:
+        if not array.shape:
+            raise ValueError(f"{name} is a single value, with no rows")
+        if is_a(array, "h5py", "Dataset") and array.name and array.file.get(array.name) == array:
+            return self._hdf5(array)
+        room = cache_room(self._budget)
+        if is_a(array, "netCDF4", "Variable"):
+            stored: ForeignArray = NetcdfVariable(name, array)
+            column: Cached = ReadByCaller(name, [stored], room)
+        else:
+            is_zarr = is_a(array, "zarr", "Array") and hasattr(array, "metadata")
+            stored = ZarrArray(name, array) if is_zarr else ForeignArray(name, array)
+            column = Cached(name, [stored], room)
+        if stored.holds_text:
+            return Elementwise(column, np.asarray, replace(column.spec, kind=Kind.TEXT))
+        return presentable(column)
+
+    def _hdf5(self, dataset: Any) -> Tree:
+        """The values that h5py gives, by the faster ways that ``H5Dataset`` has."""
+        file = dataset.file
+        if (number := file.id.fileno) not in self._sources:
+            self._sources[number] = Source(file, None, self._budget, raw=True)
+        return self._sources[number].field(dataset.name)
+
+    def release(self) -> None:
+        for source in self._sources.values():
+            source.release()
+
+    def close(self) -> None:
+        for source in self._sources.values():
+            source.close()

@@ -1,0 +1,75 @@
+"""PyTables' bools, which are bitfields of one byte.
+
+h5py gives such a bitfield as uint8. Since PyTables 3.12 only one of its bits counts, and HDF5 then
+has no way to convert it, so h5py cannot read it at all.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5s, h5t
+
+from easyloader.columns.base import Array
+from easyloader.storage.hdf5.conventions.base import Meaning, Site
+from easyloader.storage.hdf5.sliced import Stored
+
+
+def _with_bools(file_type: h5t.TypeID) -> np.dtype[Any]:
+    dtype = file_type.dtype
+    match file_type.get_class():
+        case h5t.BITFIELD if dtype.itemsize == 1:
+            return np.dtype(bool)
+        case h5t.ARRAY:
+            return np.dtype((_with_bools(file_type.get_super()), dtype.shape))
+        case h5t.COMPOUND if dtype.names:
+            members = map(file_type.get_member_type, range(len(dtype.names)))
+            return np.dtype(list(zip(dtype.names, map(_with_bools, members), strict=True)))
+    return dtype
+
+
+def _has_bools(dataset: h5py.h5d.DatasetID) -> bool:
+    file_type = dataset.get_type()
+    return bool(file_type.detect_class(h5t.BITFIELD)) and not file_type.dtype.hasobject
+
+
+def defeats_h5py(dataset: h5py.h5d.DatasetID) -> bool:
+    if not _has_bools(dataset):
+        return False
+    try:
+        h5py.Dataset(dataset)[(slice(1),) * dataset.rank]
+    except OSError:
+        return True
+    return False
+
+
+@dataclass(frozen=True)
+class _Bools:
+    dtype: np.dtype[Any]
+
+    def __call__(self, stored: Array, out: Array) -> None:
+        out[...] = stored
+
+
+def meaning(site: Site) -> Meaning | None:
+    if site.is_group or not site.has("CLASS") or not _has_bools(site.id):
+        return None
+    return Meaning("bitfields, as bools", decoder=_Bools(_with_bools(site.id.get_type()).base))
+
+
+class Unconverted(Stored):
+    """A dataset that is read in the file's own type, so that HDF5 has nothing to convert."""
+
+    def read(self, region: tuple[slice, ...]) -> Array:
+        with self.file.naming_faults(f"key {self.key!r}"):
+            dataset = self.file.h5()[self.key]
+            spans = [range(size) for size in dataset.shape]
+            for axis, part in enumerate(region[: dataset.ndim]):
+                spans[axis] = spans[axis][part]
+            shape, selection = tuple(map(len, spans)), dataset.id.get_space()
+            selection.select_hyperslab(tuple(span.start for span in spans), shape)
+            values = np.zeros(shape, dataset.dtype)
+            dataset.id.read(h5s.create_simple(shape), selection, values, dataset.id.get_type())
+            self.file.check()
+        return values

@@ -1,0 +1,100 @@
+"""Zarr arrays.
+
+Each call to zarr passes through an event loop and costs more than decoding a small chunk. So a
+chunk that is one local file, with at most one compressor, is read and decoded here. Everything
+else is left to zarr, as is any chunk that is absent or that does not decode to its exact size.
+"""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from easyloader.columns.base import Array
+from easyloader.columns.memory import as_bytes
+from easyloader.errors import require
+from easyloader.order.grid import Ints
+from easyloader.storage.chunks import ChunkedArray
+from easyloader.storage.foreign import ForeignArray
+from easyloader.storage.local import Stamp
+
+#: Compressors whose streams say all that is needed to decode them.
+_COMPRESSORS = ("blosc", "gzip", "lz4", "zlib", "zstd")
+
+
+def _local_folder(array: Any) -> str | None:
+    store = array.store
+    if type(store).__name__ != "LocalStore":
+        return None
+    return os.path.abspath(os.path.join(store.root, array.path))
+
+
+def _plain_codecs(array: Any) -> list[str] | None:
+    """The compressor, if any, of chunks that are otherwise the values as they lie in memory."""
+    metadata = array.metadata.to_dict()
+    if metadata["zarr_format"] == 2:
+        is_plain = metadata["order"] == "C" and not metadata["filters"]
+        names = [compressor.codec_id for compressor in array.compressors]
+    else:
+        first, *others = metadata["codecs"]
+        endian = first.get("configuration", {}).get("endian", "little")
+        is_plain = first["name"] == "bytes" and endian == "little" and np.little_endian
+        is_plain = is_plain and array.dtype.isnative
+        names = [codec["name"] for codec in others]
+    is_known = len(names) < 2 and all(name in _COMPRESSORS for name in names)
+    return names if is_plain and is_known and array.dtype.kind in "biufc" else None
+
+
+class ZarrArray(ForeignArray):
+    """An array of zarr 3, in either version of the format."""
+
+    def __init__(self, name: str, array: Any) -> None:
+        super().__init__(name, array)
+        self._folder = _local_folder(array)
+        codecs = _plain_codecs(array) if self._folder else None
+        self._is_direct = codecs is not None
+        numcodecs = require("numcodecs", "numcodecs", "reading Zarr")
+        self._codec = numcodecs.get_codec({"id": codecs[0]}) if codecs else None
+
+    @property
+    def threads(self) -> int:  # type: ignore[override]
+        return ChunkedArray.threads.fget(self)  # type: ignore[attr-defined]
+
+    @cached_property
+    def identity(self) -> tuple[str | int, ...] | None:
+        """Zarr records no version of its own, so this takes the stamp of every chunk's file."""
+        if self._folder is None:
+            return None
+        digest = hashlib.sha256()
+        for folder, inner, names in os.walk(self._folder, followlinks=True):
+            inner.sort()
+            for path in (os.path.join(folder, name) for name in sorted(names)):
+                digest.update(repr((path, *Stamp.of(path))).encode())
+        return "zarr", self._folder, digest.hexdigest(), repr((self.shape, self.dtype))
+
+    def _guard(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def row_tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> Any:
+        by_chunk = ChunkedArray if self._is_direct else ForeignArray
+        return by_chunk.row_tasks(self, starts, stops, out, targets)
+
+    def read_chunks(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:
+        places = np.column_stack(np.unravel_index(chunks, self.grid)).tolist()
+        for at, (place, buffer) in enumerate(zip(places, buffers, strict=True)):
+            if not (self._is_direct and self._decode(tuple(place), buffer)):
+                super().read_chunks(chunks[at : at + 1], [buffer])
+
+    def _decode(self, place: tuple[int, ...], buffer: Array) -> bool:
+        path = f"{self._folder}/{self._array.metadata.encode_chunk_key(place)}"
+        with suppress(Exception), open(path, "rb", buffering=0) as file:  # zarr explains any fault.
+            stored = file.readall()
+            values = np.frombuffer(self._codec.decode(stored) if self._codec else stored, np.uint8)
+            if len(values) == buffer.nbytes:
+                as_bytes(buffer)[...] = values
+                return True
+        return False

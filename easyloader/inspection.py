@@ -166,9 +166,8 @@ class _Walk:
                 if counts
                 else self._loaded(key, node)
             )
-        elif isinstance(node, h5py.Group):
-            if counts or not self._assembled(key, node):
-                self.group(node, f"{key}/", counts)
+        elif isinstance(node, h5py.Group) and (counts or not self._assembled(key, node)):
+            self.group(node, f"{key}/", counts)
 
     def _assembled(self, key: str, group: h5py.Group) -> bool:
         """Report a group as one key if a convention puts rows together from its datasets."""

@@ -29,7 +29,8 @@ def _remarks(report: "KeyReport") -> Iterator[str]:
     if report["decoded"]:
         yield f"decoded: {report['decoded']}"
     if not report["direct"]:
-        yield f"{'not loaded' if report['read_path'] == 'none' else 'not direct'}: {report['reason']}"
+        verdict = "not loaded" if report["read_path"] == "none" else "not direct"
+        yield f"{verdict}: {report['reason']}"
     yield from report["advice"]
 
 

@@ -190,3 +190,22 @@ def test_a_cast_of_one_block_names_the_column_at_fault(order):
     frame = pd.DataFrame(np.where(values == 22, 300, values), columns=list("abcd"), copy=False)
     with pytest.raises(ValueError, match="column 'c' holds 300"):
         DFDataset(frame, iter("abcd"), dtype="int8")
+
+
+def test_ragged_rows_are_exact_or_name_the_column():
+    def rows(*cells):
+        return DFDataset(pd.DataFrame({"c": list(cells)}), "c")[:].tolist()
+
+    assert_same(rows([2**63 + 1, 1], [2]), [np.uint64([2**63 + 1, 1]), np.uint64([2])])
+    assert_same(rows([1, None], [2]), [np.array([1, np.nan]), np.array([2.0])])
+    for cell in [2**53 + 1, None], [2**53 + 1, 0.5], ["a", 1], [2**63, -1], [[1], [2, 3]]:
+        with pytest.raises(ValueError, match="column 'c'"):
+            rows(cell, cell)
+
+
+@pytest.mark.parametrize("dtype", ["float64", torch.bfloat16])
+def test_a_missing_time_is_nan_as_a_float(dtype):
+    frame = pd.DataFrame({"t": pd.to_datetime(["1970-01-01", None], utc=True), "n": [1, 2]})
+    ((matrix, times),) = DFDataLoader(frame, [["t", "n"], "t"], dtype=dtype, batch_size=2)
+    assert matrix.isnan().tolist() == [[False, False], [True, False]]
+    assert times.isnan().tolist() == [False, True]

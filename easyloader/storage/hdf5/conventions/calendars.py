@@ -28,7 +28,8 @@ _ALIASES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _SINCE = re.compile(
     r"""(?P<unit>\w+) \s+ since \s+ (?P<year>\d{1,4}) (-(?P<month>\d\d?) (-(?P<day>\d\d?))?)?
     ([t\s]+ (?P<hour>\d\d?) (:(?P<minute>\d\d?) (:(?P<second>\d\d?(\.\d*)?))?)?)?
-    \s* (z | utc | gmt)? \s* ((?P<sign>[+-]|(?<=\s)) (?P<east>\d\d?) (:?(?P<east_minutes>\d\d))?)?""",
+    \s* (z | utc | gmt)?
+    \s* ((?P<sign>[+-]|(?<=\s)) (?P<east>\d\d?) (:?(?P<east_minutes>\d\d))?)?""",
     re.VERBOSE,
 )
 #: The standard calendar is the Julian one before this date.

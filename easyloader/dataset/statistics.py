@@ -24,7 +24,7 @@ _FLOAT64 = np.dtype(np.float64)
 class Stats(NamedTuple):
     """Statistics of the values that are not NaN, in float64. ``std`` divides by ``count``."""
 
-    count: Any  # type: ignore[assignment]
+    count: Any
     mean: Any
     std: Any
     min: Any

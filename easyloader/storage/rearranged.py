@@ -120,7 +120,7 @@ class _Tiled(Column):
             range(start // step, (start + size - 1) // step + 1)
             for start, size, step in zip(corner, out.shape, array.chunk_shape, strict=True)
         ]
-        chunks = np.ravel_multi_index(np.transpose(list(product(*spans))), array.grid)  # type: ignore[call-overload]
+        chunks = np.ravel_multi_index(np.transpose(list(product(*spans))), array.grid)
         shape, step = _filled_chunk_shape(array), max(1, _STEP_BYTES // cached.row_bytes)
         for some in np.split(chunks, range(step, len(chunks), step)):
             taken = cached.take(some + self._first_chunk)

@@ -215,7 +215,7 @@ class Source(FileSet):
     def _open(self, file: DataFile, key: str, found: h5py.h5d.DatasetID) -> StoredRows:
         stored = self.open_dataset(file, key, found)
         if isinstance(stored, SlicedDataset) and defeats_h5py(found):
-            return SlicedDataset(Unconverted(file, key, []), h5py.Dataset(found))
+            return Unconverted(file, key, stored)
         return stored
 
     def _arranged(self, key: str, parts: list[Part], axis: int) -> list[StoredRows | None]:

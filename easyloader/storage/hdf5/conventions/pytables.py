@@ -12,8 +12,10 @@ import numpy as np
 from h5py import h5s, h5t
 
 from easyloader.columns.base import Array
+from easyloader.storage.chunks import SlicedArray
 from easyloader.storage.hdf5.conventions.base import Meaning, Site
-from easyloader.storage.hdf5.sliced import Stored
+from easyloader.storage.hdf5.files import DataFile
+from easyloader.storage.hdf5.sliced import SlicedDataset
 
 
 def _with_bools(file_type: h5t.TypeID) -> np.dtype[Any]:
@@ -58,12 +60,17 @@ def meaning(site: Site) -> Meaning | None:
     return Meaning("bitfields, as bools", decoder=_Bools(_with_bools(site.id.get_type()).base))
 
 
-class Unconverted(Stored):
+class Unconverted(SlicedArray):
     """A dataset that is read in the file's own type, so that HDF5 has nothing to convert."""
 
-    def read(self, region: tuple[slice, ...]) -> Array:
-        with self.file.naming_faults(f"key {self.key!r}"):
-            dataset = self.file.h5()[self.key]
+    def __init__(self, file: DataFile, key: str, sliced: SlicedDataset) -> None:
+        super().__init__(sliced.shape, sliced.dtype, sliced.chunk_shape)
+        self._file, self._key = file, key
+        self.may_change, self.identity = sliced.may_change, getattr(sliced, "identity", None)
+
+    def read_region(self, region: tuple[slice, ...]) -> Array:
+        with self._file.naming_faults(f"key {self._key!r}"):
+            dataset = self._file.h5()[self._key]
             spans = [range(size) for size in dataset.shape]
             for axis, part in enumerate(region[: dataset.ndim]):
                 spans[axis] = spans[axis][part]
@@ -71,5 +78,5 @@ class Unconverted(Stored):
             selection.select_hyperslab(tuple(span.start for span in spans), shape)
             values = np.zeros(shape, dataset.dtype)
             dataset.id.read(h5s.create_simple(shape), selection, values, dataset.id.get_type())
-            self.file.check()
+            self._file.check()
         return values

@@ -42,6 +42,7 @@ def by_xarray(path, key="x"):
 )  # fmt: skip
 def test_values_and_types_are_xarrays(path, stored, packing):
     values = np.arange(-100, 100).astype(stored).reshape(50, 4)
+    values[0, 0] = -999 if stored[0] == "f" else np.iinfo(stored).min
     gaps = [{}, {"_FillValue": values[0, 0]}, {"missing_value": values[3, 1:3]}]
     gaps.append(gaps[1] | {"_Unsigned": "false" if stored == "u1" else "true"})
     for attributes in gaps:

@@ -127,7 +127,7 @@ def test_converted_folders_share_their_classes(tmp_path):
 
 @pytest.mark.parametrize("size", [[], ["--size", "3x5", "--fit", "pad"]])
 def test_encoded_images_are_decoded_unasked(tmp_path, size):
-    folder = image_folder(tmp_path / "photos", "ab", lambda number: 4 + number)
+    folder = image_folder(tmp_path / "photos", "ab", lambda number: 4 + number * bool(size))
     plain = loader_printed_by(folder, tmp_path / "plain.h5", *size).dataset
     encoded = loader_printed_by(folder, tmp_path / "encoded.h5", "--encoded", *size).dataset
     for row in range(2):
@@ -136,6 +136,12 @@ def test_encoded_images_are_decoded_unasked(tmp_path, size):
     stored = H5Dataset(tmp_path / "encoded.h5", "images", raw=True)[1]
     assert stored.tobytes() == (folder / "b" / "0.png").read_bytes()
     assert "images: decoded: image files" in run("inspect", tmp_path / "encoded.h5")
+
+
+def test_encoded_images_of_different_sizes_are_ragged(tmp_path):
+    folder = image_folder(tmp_path / "photos", "ab", lambda number: 4 + number)
+    images, _ = loader_printed_by(folder, tmp_path / "encoded.h5", "--encoded").dataset[:]
+    assert_same(images.tolist(), [np.array(PIL.Image.open(folder / c / "0.png")) for c in "ab"])
 
 
 def test_converted_tables_keep_their_categories_and_gaps(tmp_path):

@@ -4,17 +4,16 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, TypedDict
 
 import h5py
 
 from easyloader.columns.sparse import SparseRows
 from easyloader.storage.grains import Fit
-from easyloader.storage.hdf5.conventions import meaning_of
+from easyloader.storage.hdf5.conventions import meaning_of, netcdf
 from easyloader.storage.hdf5.conventions.base import Site
 from easyloader.storage.hdf5.conventions.compressed import MATRIX_PARTS
-from easyloader.storage.hdf5.conventions.netcdf import is_bare_dimension
 from easyloader.storage.hdf5.keys import open_h5
 from easyloader.storage.hdf5.layout import filters_of
 from easyloader.storage.hdf5.members import member_names
@@ -192,7 +191,10 @@ class _Walk:
         return str(error).replace(f" in {self._source.files[0].path}", "")
 
     def _of_members(self, key: str, example: h5py.Dataset, count: int) -> KeyReport:
-        report = _described(key, example)
+        report, file = _described(key, example), self._source.files[0]
+        with suppress(TypeError, ValueError):  # Loading the key explains what is wrong with it.
+            packing = netcdf.meaning(Site(self._source, file, key, example.id))
+            report["decoded"] = (packing.summary or None) if packing else None
         return report | {
             "shape": [count, *(report["shape"] or ())],
             "nbytes": report["nbytes"] * count,
@@ -205,7 +207,7 @@ class _Walk:
 
     def _loaded(self, key: str, dataset: h5py.Dataset) -> KeyReport:
         report = _described(key, dataset)
-        if is_bare_dimension(dataset):
+        if netcdf.is_bare_dimension(dataset):
             return report | {"reason": "it is a netCDF dimension with no data"}
         try:
             columns = list(leaves(self._source.field(key)))

@@ -14,7 +14,9 @@ _INT64 = np.dtype(np.int64)
 
 
 def is_missing(value: Any) -> bool:
-    return value is None or (isinstance(value, float | np.floating) and value != value)
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")  # pandas' own.
 
 
 def sorted_labels(values: Iterable[Any]) -> list[Any]:

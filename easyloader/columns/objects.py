@@ -104,7 +104,8 @@ def _exact_array(name: str, row: Any) -> Array:
         raise ValueError(f"a row of {name} is not a regular array: {error}") from None
     kind = array.dtype.kind
     was_guessed = isinstance(row, list | tuple) and (
-        kind in "US" or (kind in "fc" and (np.abs(array) >= 2**53).any())
+        kind in "US"
+        or (array.dtype in (np.float64, np.complex128) and (np.abs(array) >= 2**53).any())
     )
     if not array.size or not (was_guessed or kind == "O"):
         return array

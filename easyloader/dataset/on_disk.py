@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Kind
-from easyloader.columns.converted import Elementwise
+from easyloader.columns.converted import Elementwise, ragged
 from easyloader.columns.fields import presentable
 from easyloader.dataset.arguments import is_a
 from easyloader.storage.cached import Cached
 from easyloader.storage.foreign import ForeignArray, NetcdfVariable, ReadByCaller
 from easyloader.storage.grains import cache_room
 from easyloader.storage.hdf5.source import Source
-from easyloader.storage.zarr import ZarrArray
+from easyloader.storage.zarr import ZarrArray, fastest_reader
 from easyloader.tree import Tree
 
 #: By these an array hands over its memory, so it has no need of a cache.
@@ -47,11 +47,15 @@ class OnDisk:
         if is_a(array, "netCDF4", "Variable"):
             stored: ForeignArray = NetcdfVariable(name, array)
             column: Cached = ReadByCaller(name, [stored], room)
+        elif is_a(array, "zarr", "Array") and hasattr(array, "metadata"):  # zarr 2 has none.
+            stored = ZarrArray(name, array)
+            column = Cached(name, [fastest_reader(stored)], room)
         else:
-            is_zarr = is_a(array, "zarr", "Array") and hasattr(array, "metadata")
-            stored = ZarrArray(name, array) if is_zarr else ForeignArray(name, array)
+            stored = ForeignArray(name, array)
             column = Cached(name, [stored], room)
-        if stored.holds_text:
+        if isinstance(example := stored.example, np.ndarray):
+            return presentable(ragged(column, example.dtype, (None,) * example.ndim))
+        if isinstance(example, str | bytes):
             return Elementwise(column, np.asarray, replace(column.spec, kind=Kind.TEXT))
         return presentable(column)
 

@@ -48,7 +48,7 @@ class ForeignArray(SlicedArray):
     """Anything with ``shape``, ``dtype`` and slicing. Masked values become NaN."""
 
     def __init__(self, name: str, array: Any) -> None:
-        self.name, self._array = name, array
+        self.name, self.array = name, array
         shape = tuple(map(int, array.shape))
         # The declared type is the stored one, which the library may unpack into another.
         first = self._slice(tuple(slice(min(size, 1)) for size in shape))
@@ -62,9 +62,8 @@ class ForeignArray(SlicedArray):
         row_bytes = max(1, math.prod(shape[1:]) * item_bytes)
         super().__init__(shape, dtype, _chunk_shape(array, shape, row_bytes))
         self.row_bytes = row_bytes
-        self.holds_text = first.dtype.kind in "OT" and all(
-            isinstance(item, str) for item in first.ravel().tolist()
-        )
+        #: Where the values are Python's objects, the first of them shows what they are.
+        self.example: Any = first.flat[0] if dtype.hasobject and first.size else None
 
     def _may_have_gaps(self) -> bool:
         return True
@@ -74,7 +73,7 @@ class ForeignArray(SlicedArray):
 
     def _slice(self, region: tuple[slice, ...]) -> Array:
         with self._guard():
-            return np.asanyarray(self._array[region])
+            return np.asanyarray(self.array[region])
 
     def read_region(self, region: tuple[slice, ...]) -> Array:
         values = self._slice(region)
@@ -98,15 +97,15 @@ class NetcdfVariable(ForeignArray):
     """A netCDF4 variable. It cannot be pickled, so another process opens its file again."""
 
     def _may_have_gaps(self) -> bool:
-        return not _MASKING.isdisjoint(self._array.ncattrs())
+        return not _MASKING.isdisjoint(self.array.ncattrs())
 
     def __getstate__(self) -> dict[str, Any]:
-        variable = self._array
+        variable = self.array
         if isinstance(variable, _Reopened):
             return vars(self)
         group = variable.group()
         key = f"{group.path.rstrip('/')}/{variable.name}"
-        return {**vars(self), "_array": _Reopened(group.filepath(), key, variable)}
+        return {**vars(self), "array": _Reopened(group.filepath(), key, variable)}
 
 
 class _Reopened:

@@ -50,47 +50,48 @@ def _plain_codecs(array: Any) -> list[str] | None:
 
 
 class ZarrArray(ForeignArray):
-    """An array of zarr 3, in either version of the format."""
+    """An array of zarr 3, in either version of the format, as zarr slices it."""
 
-    def __init__(self, name: str, array: Any) -> None:
-        super().__init__(name, array)
-        self._folder = _local_folder(array)
-        codecs = _plain_codecs(array) if self._folder else None
-        self._is_direct = codecs is not None
-        numcodecs = require("numcodecs", "numcodecs", "reading Zarr")
-        self._codec = numcodecs.get_codec({"id": codecs[0]}) if codecs else None
-
-    @property
-    def threads(self) -> int:  # type: ignore[override]
-        return ChunkedArray.threads.fget(self)  # type: ignore[attr-defined]
-
-    @cached_property
-    def identity(self) -> tuple[str | int, ...] | None:
-        """Zarr records no version of its own, so this takes the stamp of every chunk's file."""
-        if self._folder is None:
-            return None
-        digest = hashlib.sha256()
-        for folder, inner, names in os.walk(self._folder, followlinks=True):
-            inner.sort()
-            for path in (os.path.join(folder, name) for name in sorted(names)):
-                digest.update(repr((path, *Stamp.of(path))).encode())
-        return "zarr", self._folder, digest.hexdigest(), repr((self.shape, self.dtype))
+    #: zarr is thread-safe, and one call can wait for its store while another decodes.
+    threads = 4
 
     def _guard(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def row_tasks(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> Any:
-        by_chunk = ChunkedArray if self._is_direct else ForeignArray
-        return by_chunk.row_tasks(self, starts, stops, out, targets)
+    @cached_property
+    def identity(self) -> tuple[str | int, ...] | None:
+        """Zarr records no version of its own, so this takes the stamp of every chunk's file."""
+        if (top := _local_folder(self.array)) is None:
+            return None
+        digest = hashlib.sha256()
+        for folder, inner, names in os.walk(top, followlinks=True):
+            inner.sort()
+            for path in (os.path.join(folder, name) for name in sorted(names)):
+                digest.update(repr((path, *Stamp.of(path))).encode())
+        return "zarr", top, digest.hexdigest(), repr((self.shape, self.dtype))
+
+
+class ZarrFiles(ChunkedArray):
+    """A Zarr array whose chunks are read straight from their files."""
+
+    def __init__(self, sliced: ZarrArray, folder: str, codecs: list[str]) -> None:
+        super().__init__(sliced.shape, sliced.dtype, sliced.chunk_shape)
+        self._sliced, self._folder = sliced, folder
+        numcodecs = require("numcodecs", "numcodecs", "reading Zarr")
+        self._codec = numcodecs.get_codec({"id": codecs[0]}) if codecs else None
+
+    @cached_property
+    def identity(self) -> tuple[str | int, ...] | None:
+        return self._sliced.identity
 
     def read_chunks(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:
         places = np.column_stack(np.unravel_index(chunks, self.grid)).tolist()
         for at, (place, buffer) in enumerate(zip(places, buffers, strict=True)):
-            if not (self._is_direct and self._decode(tuple(place), buffer)):
-                super().read_chunks(chunks[at : at + 1], [buffer])
+            if not self._decode(tuple(place), buffer):
+                self._sliced.read_chunks(chunks[at : at + 1], [buffer])
 
     def _decode(self, place: tuple[int, ...], buffer: Array) -> bool:
-        path = f"{self._folder}/{self._array.metadata.encode_chunk_key(place)}"
+        path = f"{self._folder}/{self._sliced.array.metadata.encode_chunk_key(place)}"
         with suppress(Exception), open(path, "rb", buffering=0) as file:  # zarr explains any fault.
             stored = file.readall()
             values = np.frombuffer(self._codec.decode(stored) if self._codec else stored, np.uint8)
@@ -98,3 +99,9 @@ class ZarrArray(ForeignArray):
                 as_bytes(buffer)[...] = values
                 return True
         return False
+
+
+def fastest_reader(sliced: ZarrArray) -> ChunkedArray:
+    folder = _local_folder(sliced.array)
+    codecs = _plain_codecs(sliced.array)
+    return sliced if folder is None or codecs is None else ZarrFiles(sliced, folder, codecs)

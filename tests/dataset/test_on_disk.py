@@ -108,6 +108,22 @@ def test_masked_values_of_netcdf_variables_are_nan(path, kind):
             ArrayDataset(file["plain"])[202]
 
 
+def test_text_and_ragged_rows_of_netcdf_variables(path):
+    with netCDF4.Dataset(path, "w") as file:
+        axis = file.createDimension("row", 2)
+        names = file.createVariable("names", str, [axis])
+        tokens = file.createVariable("tokens", file.createVLType("i4", "list"), [axis])
+        names[0], names[1], tokens[0], tokens[1] = "é", "b", np.int32([1, 2]), np.int32([3])
+        ((texts, padded),) = DataLoader(ArrayDataset([names, tokens]), 2, pad_value=0)
+    assert (list(texts), padded.values.tolist()) == (["é", "b"], [[1, 2], [3, 0]])
+
+
+def test_zarr_is_not_called_for_plain_local_chunks(tmp_path, monkeypatch):
+    dataset = ArrayDataset(zarr.create_array(tmp_path, data=VALUES, chunks=(10, 4)))
+    monkeypatch.delattr(zarr.Array, "__getitem__")
+    assert_epoch(dataset, VALUES)
+
+
 def test_xarray_is_read_in_place_unless_it_is_loaded(path):
     array = xarray.DataArray(VALUES, name="x")
     array.to_netcdf(path, encoding={"x": {"chunksizes": (10, 6)}})

@@ -41,13 +41,15 @@ class _Unpacking:
 
     def __call__(self, stored: Array, out: Array) -> None:
         packed = stored.astype(self.packed, copy=False)
-        out[...] = packed
-        for fill in self.fills:  # First, since a fill is often large enough to overflow.
-            np.copyto(out, np.nan, where=packed == fill)
-        if self.scale is not None:
-            out *= self.scale
-        if self.offset is not None:
-            out += self.offset
+        with np.errstate(over="ignore"):  # A fill is often large enough to overflow.
+            if self.scale is None:
+                out[...] = packed
+            else:
+                np.multiply(packed, self.scale, out=out, dtype=out.dtype, casting="unsafe")
+            if self.offset is not None:
+                out += self.offset
+        for fill in self.fills:
+            out[packed == fill] = np.nan
 
     @property
     def scales(self) -> bool:

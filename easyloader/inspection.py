@@ -174,7 +174,7 @@ class _Walk:
             site = Site(self._source, self._source.files[0], key, group)
             meaning = meaning_of(site)
         except (OSError, ValueError, KeyError, ImportError) as error:
-            self.keys.append(_blank(key, self._reason(error)))
+            self.keys.append(_blank(key, self._reason(key, error)))
             return True
         if meaning is None or meaning.rows is None or site.main_key is None:
             return False
@@ -187,8 +187,10 @@ class _Walk:
                 self._member(group, name, f"{key}/{name}", [])
         return True
 
-    def _reason(self, error: Exception) -> str:
-        return str(error).replace(f" in {self._source.files[0].path}", "")
+    def _reason(self, key: str, error: Exception) -> str:
+        """An error's message without the names that the report has already."""
+        message = str(error).replace(f" in {self._source.files[0].path}", "")
+        return re.sub(f"^key {re.escape(repr(key))}", "it", message)
 
     def _of_members(self, key: str, example: h5py.Dataset, count: int) -> KeyReport:
         report, file = _described(key, example), self._source.files[0]
@@ -212,7 +214,7 @@ class _Walk:
         try:
             columns = list(leaves(self._source.field(key)))
         except (OSError, ValueError) as error:
-            return report | {"reason": self._reason(error)}
+            return report | {"reason": self._reason(key, error)}
         path, reason = self._source.read_paths[key]
         report = report | {
             "direct": path != "h5py",

@@ -63,7 +63,7 @@ class Elementwise(Converted):
 
     def read_boxes(self, rows: Ints, corners: Ints, out: Block) -> None:
         inner = self.parts[0]
-        if not self._keeps_axes:
+        if not self._keeps_axes or (self._is_ragged and not inner.spec.nests):
             super().read_boxes(rows, corners, out)
             return
         dtype = inner.spec.dtype if self._is_ragged else inner.spec.block_dtype

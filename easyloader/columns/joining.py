@@ -25,6 +25,9 @@ class AsRagged(Column):
     def read_boxes(self, rows: Ints, corners: Ints, out: Array) -> None:
         self.parts[0].read_boxes(rows, corners, out)
 
+    def shapes(self, rows: Ints) -> Ints:
+        return self.parts[0].shapes(rows)
+
     def advise(self, starts: Ints, stops: Ints) -> None:
         self.parts[0].advise(starts, stops)
 

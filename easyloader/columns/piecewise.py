@@ -56,6 +56,9 @@ class Piecewise(Column):
         self.parts[0].read_boxes(rows, corners, stored)
         self._decode_rows(rows, stored, out)
 
+    def shapes(self, rows: Ints) -> Ints:
+        return self.parts[0].shapes(rows)
+
     def advise(self, starts: Ints, stops: Ints) -> None:
         self.parts[0].advise(starts, stops)
 

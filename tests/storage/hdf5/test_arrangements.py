@@ -20,9 +20,8 @@ def assert_boxes(dataset, expected, size):
     rng = np.random.default_rng(0)
     rows = rng.integers(0, len(expected), 12)
     corners = np.array([rng.integers(np.subtract(expected[row].shape, size) + 1) for row in rows])
-    out = np.empty((len(rows), *size), expected[0].dtype)
-    dataset._table.fields.read_boxes(rows, corners, out)
-    for box, row, corner in zip(out, rows, corners, strict=True):
+    boxes = dataset.patches(size, at=np.column_stack([rows, corners]))[:]
+    for box, row, corner in zip(boxes, rows, corners, strict=True):
         assert_same(box, expected[row][tuple(map(slice, corner, corner + size))])
 
 
@@ -62,6 +61,7 @@ def test_one_row_per_file(tmp_path, layout, is_ragged, count, dtype):
     volumes = [volume.astype(dtype or volume.dtype) for volume in volumes]
     assert dataset.ids.tolist() == [f"scan{number}.h5" for number in range(count)]
     assert_boxes(dataset, volumes, (3, 4, 5))
+    assert_same(dataset.explode()[:], np.concatenate(volumes))
     rows = pickle.loads(pickle.dumps(dataset))[[1, 0, 1]]
     assert (rows.dtype == object) == is_ragged
     assert_same(list(rows), [volumes[1], volumes[0], volumes[1]])
@@ -80,15 +80,14 @@ def test_single_values_are_rows_of_their_files(tmp_path):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_an_inner_list_of_images_is_channels(path, layout):
-    write_h5(path, layout, u=VALUES, v=-VALUES, w=VALUES + 1, short=VALUES[..., ::-1])
+    write_h5(path, layout, u=VALUES, v=-VALUES, w=VALUES + 1)
     with h5py.File(path, "a") as file:
         file["half"], file["narrow"] = VALUES / 2, VALUES[..., :3]
     expected = np.stack([VALUES, -VALUES, VALUES / 2], axis=1)
     assert_same(H5Dataset(path, [["u", "v", "half"]])[:], (expected,))
     dataset = H5Dataset(path, {"x": ["u", "v", "half"]}, dtype="f4")
     assert_same(dataset[4], {"x": expected[4].astype("f4")})
-    column, out = dataset._table.fields["x"], np.empty((2, 2, 3, 4), "f4")
-    column.read_boxes(np.array([5, 0]), np.array([[1, 2, 3], [0, 7, 7]]), out)
+    out = dataset.patches((2, 3, 4), at=[[5, 1, 2, 3], [0, 0, 7, 7]])[:]["x"]
     assert_same(out, np.float32([expected[5, 1:, 2:5, 3:7], expected[0, :2, 7:, 7:]]))
     with pytest.raises(ValueError, match=r"one shape.*'narrow'"):
         H5Dataset(path, [["u", "narrow"]])
@@ -110,8 +109,8 @@ def test_a_box_decodes_only_the_chunks_under_it(tmp_path, monkeypatch, keys, opt
         read_chunks(self, numbers, buffers)
 
     monkeypatch.setattr(DirectChunks, "read_chunks", counting)
-    (column,) = H5Dataset(tmp_path / "*.h5", keys, **options)._table.fields
-    column.read_boxes(np.array([1]), np.zeros((1, len(size)), int), np.empty((1, *size), "i2"))
+    (box,) = H5Dataset(tmp_path / "*.h5", keys, **options).patches(size)[0]
+    assert box.shape == size
     assert len(decoded) == chunks
 
 

@@ -71,6 +71,9 @@ def test_each_file_has_its_own_packing(tmp_path, compression, width):
     assert_same(torch.cat(list(loader)).numpy(), expected[loader.index])
     assert dataset.grain_size == H5Dataset(paths, "x", raw=True, grain_size="auto").grain_size
     assert_same(H5Dataset(paths, "x", one_row_per_file=True)[:], expected.reshape(3, 20, -1))
+    assert_same(
+        dataset.patches(2, at=[[3, 1], [25, 0]])[:], np.stack([expected[3, 1:3], expected[25, :2]])
+    )
     unpacked = write(tmp_path / "floats.nc", values.astype(f4))
     assert_same(H5Dataset([paths[0], unpacked], "x")[:], expected[np.r_[:20, 40:60]])
 

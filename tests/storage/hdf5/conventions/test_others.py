@@ -42,6 +42,7 @@ def test_nwb_columns_are_cut_by_their_index(tmp_path):
     assert list(map(list, tags)) == [["a"], ["b", "c"]]
     (bursts,) = DataLoader(H5Dataset(path, "units/bursts"), 2)
     assert [[burst.tolist() for burst in unit] for unit in bursts] == [[[1, 2], [3]], [[4]]]
+    assert H5Dataset(path, "units/spike_times").explode()[:].tolist() == [0.5, 1.5]
     assert H5Dataset(path, "units/spike_times", raw=True)[:].tolist() == [0.5, 1.5]
 
 
@@ -71,6 +72,7 @@ def test_matlab_cells_are_ragged_rows(tmp_path, axis):
     other = write_mat(tmp_path / "b.mat", x=cells(trials[0]), names=cells("b"))
     rows, names = H5Dataset([path, other], ["x", "names"], axis=axis)[:]
     assert_same(rows.tolist(), [trials[0].T, np.zeros((0, 2)), trials[2].T, trials[0].T])
+    assert_same(H5Dataset([path, other], "x").explode()[:], np.concatenate(rows))
     assert names.tolist() == ["é", "", "cat", "b"]
 
 
@@ -142,6 +144,15 @@ def test_encoded_images_of_different_sizes_are_ragged(tmp_path):
     folder = image_folder(tmp_path / "photos", "ab", lambda number: 4 + number)
     images, _ = loader_printed_by(folder, tmp_path / "encoded.h5", "--encoded").dataset[:]
     assert_same(images.tolist(), [np.array(PIL.Image.open(folder / c / "0.png")) for c in "ab"])
+
+
+def test_opaque_members_can_be_decoded(tmp_path, path):
+    folder = image_folder(tmp_path / "photos", "ab", lambda number: 4 + number)
+    with h5py.File(path, "w") as file:
+        for name in "ab":
+            file[name] = np.void((folder / name / "0.png").read_bytes())
+    image = H5Dataset(path, "*", decode=True)[1]
+    assert_same(image, np.array(PIL.Image.open(folder / "b" / "0.png")))
 
 
 def test_converted_tables_keep_their_categories_and_gaps(tmp_path):

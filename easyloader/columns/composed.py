@@ -140,13 +140,15 @@ class Stacked(Column):
 class Channels(Column):
     """Columns whose rows have one shape, stacked along a new first axis of each row.
 
-    Its type is found as :class:`Stacked` finds it.
+    Its type is found as :class:`Stacked` finds it. Ragged columns must agree row by row.
     """
 
     def __init__(self, parts: Sequence[Column], dtype: np.dtype[Any] | None = None) -> None:
         first = parts[0]
         for part in parts:
-            if part.spec.kind is not Kind.NUMBERS or part.spec.shape != first.spec.shape:
+            spec = part.spec
+            is_numeric = spec.kind in (Kind.NUMBERS, Kind.RAGGED) and spec.dtype.kind in "biufc"
+            if not is_numeric or spec.row_shape != first.spec.row_shape:
                 raise ValueError(
                     "channels must be numbers of one shape, but "
                     f"{first.name} is {first.spec} and {part.name} is {part.spec}"
@@ -154,16 +156,42 @@ class Channels(Column):
         require_equal_lengths(parts)
         self._exact = dtype is None
         promoted = np.result_type(*{part.spec.dtype for part in parts})
-        spec = Spec.plain(promoted if dtype is None else dtype, (len(parts), *first.spec.shape))
+        dtype = promoted if dtype is None else dtype
+        if first.spec.nests:
+            spec = Spec(Kind.RAGGED, dtype, (), (len(parts), *first.spec.item_shape))
+        else:
+            spec = Spec.plain(dtype, (len(parts), *first.spec.shape))
         name = f"the channels that start with {first.name}"
-        super().__init__(len(first), spec, name=name, parts=tuple(parts))
+        row_bytes = sum(one.row_bytes * dtype.itemsize / one.spec.dtype.itemsize for one in parts)
+        super().__init__(len(first), spec, name=name, row_bytes=row_bytes, parts=tuple(parts))
 
     def _cast(self, part: Column, values: Array) -> Array:
         return checked_cast(values, self.spec.dtype, part.name, exact=self._exact)
 
     def read(self, rows: Ints, out: Array) -> None:
-        for channel, part in enumerate(self.parts):
-            out[:, channel] = self._cast(part, part.take(rows))
+        if not self.spec.nests:
+            for channel, part in enumerate(self.parts):
+                out[:, channel] = self._cast(part, part.take(rows))
+            return
+        blocks = [part.take(rows) for part in self.parts]
+        self._common_shapes(rows, [np.array([row.shape for row in block]) for block in blocks])
+        for place, channels in enumerate(zip(*blocks, strict=True)):
+            out[place] = np.stack(list(map(self._cast, self.parts, channels)))
+
+    def shapes(self, rows: Ints) -> Ints:
+        shapes = self._common_shapes(rows, [part.shapes(rows) for part in self.parts])
+        return np.insert(shapes, 0, len(self.parts), axis=1)
+
+    def _common_shapes(self, rows: Ints, of_parts: list[Ints]) -> Ints:
+        first = of_parts[0]
+        for part, shapes in zip(self.parts, of_parts, strict=True):
+            if len(differing := np.flatnonzero((shapes != first).any(axis=1))):
+                at = differing[0]
+                raise ValueError(
+                    f"channels must have one shape, but in row {rows[at]} {self.parts[0].name} has "
+                    f"{first[at].tolist()} and {part.name} has {shapes[at].tolist()}"
+                )
+        return first
 
     def read_boxes(self, rows: Ints, corners: Ints, out: Array) -> None:
         for channel, part in enumerate(self.parts):

@@ -139,7 +139,7 @@ class H5Dataset(EasyDataset):
             return tuple(fields)
         self._source.lengths.require_equal()
         columns = list(map(single_column, fields, keys))
-        return Channels(columns) if len(columns[0].spec.shape) > 1 else Stacked(columns)
+        return Channels(columns) if len(columns[0].spec.row_shape) > 1 else Stacked(columns)
 
     def _field(self, key: str, axis: Any, categories: Categories) -> Tree:
         if isinstance(axis, bool) or not isinstance(axis, int | np.integer):

@@ -92,10 +92,11 @@ class _ChunkList(_Rearranged):
         super().__init__(array, (math.prod(array.grid), width), (1, width), f"chunks of {width}")
 
     def read_chunks(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:
-        filled = tuple(map(slice, _filled_chunk_shape(self._array)))
-        for decoded, buffer in zip(self._decoded(chunks), buffers, strict=True):
-            values = decoded[filled].ravel()
-            buffer[0, : len(values)] = values
+        shape, regions = _filled_chunk_shape(self._array), self._array.regions(chunks)
+        for decoded, region, buffer in zip(self._decoded(chunks), regions, buffers, strict=True):
+            inside = tuple(slice(part.stop - part.start) for part in region)
+            buffer[0] = decoded.ravel()[:1]  # The cache weighs objects, so it needs real padding.
+            buffer[0, : math.prod(shape)].reshape(shape)[inside] = decoded[inside]
 
 
 class _Tiled(Column):

@@ -93,6 +93,28 @@ def test_an_inner_list_of_images_is_channels(path, layout):
         H5Dataset(path, [["u", "narrow"]])
 
 
+def test_channels_may_differ_in_shape_from_file_to_file(tmp_path):
+    for length in (5, 9):
+        part = VALUES[:length]
+        write_h5(tmp_path / f"{length}.h5", TILES, t1=part, t2=part / 2, other=VALUES[: length - 1])
+    expected = [np.stack([VALUES[:length], VALUES[:length] / 2]).astype("f4") for length in (5, 9)]
+    (batch,) = H5DataLoader(
+        tmp_path / "*.h5", [["t1", "t2"]], one_row_per_file=True, dtype="f4", batch_size=2
+    )
+    assert_same([row.numpy() for row in batch[0]], expected)
+    dataset = H5Dataset(tmp_path / "*.h5", [["t1", "t2"]], one_row_per_file=True, dtype="f4")
+    assert_same(dataset.patches((3, 4, 5))[-1], (expected[1][:, -3:, -4:, -5:],))
+    with pytest.raises(ValueError, match=r"in row 0 key 't1' has \[5, 10, 11\]"):
+        H5Dataset(tmp_path / "*.h5", [["t1", "other"]], one_row_per_file=True)[0]
+
+
+def test_a_files_texts_are_one_row(tmp_path):
+    for words in ["a"], ["b", "é"]:
+        write_h5(tmp_path / f"{len(words)}.h5", words=np.array(words, h5py.string_dtype()))
+    (batch,) = H5DataLoader(tmp_path / "*.h5", "words", one_row_per_file=True, batch_size=2)
+    assert list(map(list, batch)) == [["a"], ["b", "é"]]
+
+
 @pytest.mark.parametrize(
     ("keys", "options", "size", "chunks"),
     [(["x"], {"axis": -1}, (2, 3), 1), ([["x", "x"]], {}, (2, 3, 4), 2),

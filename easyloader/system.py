@@ -1,15 +1,36 @@
-"""Every call that only some operating systems have."""
+"""Every call that only some operating systems have.
 
-import fcntl
+Each function here works everywhere. It asks whether the call exists, not which system this is, and
+otherwise takes a slower way or, if it is only a hint, does nothing.
+"""
+
+import errno
+import importlib
+import io
 import math
 import mmap
 import os
-import resource
+import shutil
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+
+def _optional(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        return None
+
+
+fcntl, msvcrt, resource = map(_optional, ("fcntl", "msvcrt", "resource"))
+
+#: Windows refuses to cut a file short while it is mapped, so a copy from a mapping is always safe.
+MAPPINGS_KEEP_THEIR_FILE = os.name == "nt"
 
 _CGROUPS = Path("/sys/fs/cgroup")
 #: Launchers that say how many ranks share a machine: torchrun, Open MPI and Slurm.
@@ -18,6 +39,16 @@ _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_
 _MOST_LOCAL_RANKS = 8
 #: The kernel cuts advice down to a limit that lies between these, so long pieces overlap.
 _ADVICE_STEP, _LONGEST_ADVICE = 1 << 17, 1 << 19
+#: macOS and Windows refuse to read or write 2 GiB at once.
+_LONGEST_TRANSFER = 1 << 30
+#: The limit of Windows' C runtime, and a guess where a system states none.
+_USUAL_DESCRIPTORS = 8192
+_NETWORK_DISKS = (
+    "9p", "afs", "beegfs", "ceph", "cifs", "fuse.", "glusterfs", "gpfs", "lustre", "nfs", "panfs",
+    "smb", "wekafs",
+)  # fmt: skip
+#: Without positional calls, threads take turns at a descriptor's position.
+_POSITION_LOCKS = [threading.Lock() for _ in range(64)]
 
 
 @cache
@@ -57,6 +88,8 @@ def available_cores() -> int:
 def on_fork(
     *, before: Callable[[], object] | None = None, in_child: Callable[[], object] | None = None
 ) -> None:
+    if not hasattr(os, "register_at_fork"):
+        return
     if before is not None:
         os.register_at_fork(before=before)
     if in_child is not None:
@@ -64,63 +97,200 @@ def on_fork(
 
 
 def most_descriptors() -> int:
-    return os.sysconf("SC_OPEN_MAX")
+    most = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return most if most > 0 else _USUAL_DESCRIPTORS
+
+
+def user_id() -> int:
+    """As a file's ``st_uid`` has it, which on Windows is always 0."""
+    return os.geteuid() if hasattr(os, "geteuid") else 0
+
+
+def open_to_read(path: str) -> int:
+    return os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+
+
+def open_private(path: str) -> int:
+    """Open or make a file that only this user may read and write."""
+    flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0) | getattr(os, "O_NOFOLLOW", 0)
+    descriptor = os.open(path, flags, 0o600)
+    if hasattr(os, "geteuid") and os.fstat(descriptor).st_uid != os.geteuid():
+        os.close(descriptor)
+        raise PermissionError(errno.EACCES, "It belongs to another user", path)
+    return descriptor
+
+
+def _at_position(descriptor: int, address: int, act: Callable[[io.FileIO], Any]) -> Any:
+    lock = _POSITION_LOCKS[descriptor % len(_POSITION_LOCKS)]
+    with lock, io.FileIO(descriptor, "r+", closefd=False) as file:
+        file.seek(address)
+        return act(file)
+
+
+def _read_some(descriptor: int, buffer: memoryview, address: int) -> int:
+    if hasattr(os, "preadv"):
+        return os.preadv(descriptor, [buffer], address)
+    if hasattr(os, "pread"):
+        data = os.pread(descriptor, len(buffer), address)
+        buffer[: len(data)] = data
+        return len(data)
+    return _at_position(descriptor, address, lambda file: file.readinto(buffer))
 
 
 def read_at(descriptor: int, buffer: memoryview, address: int) -> int:
     """Fill a buffer from a place in a file. The count is short only where the file ends."""
-    filled = os.preadv(descriptor, [buffer], address)
+    filled = 0
     while filled < len(buffer):
-        count = os.preadv(descriptor, [buffer[filled:]], address + filled)
+        count = _read_some(
+            descriptor, buffer[filled : filled + _LONGEST_TRANSFER], address + filled
+        )
         if not count:
             break
         filled += count
     return filled
 
 
-def map_file(descriptor: int) -> mmap.mmap:
-    return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+def _write_some(descriptor: int, data: memoryview, address: int) -> int:
+    if hasattr(os, "pwrite"):
+        return os.pwrite(descriptor, data, address)
+    return _at_position(descriptor, address, lambda file: file.write(data))
+
+
+def write_at(descriptor: int, data: bytes | memoryview, address: int) -> None:
+    rest = memoryview(data)
+    while rest:
+        count = _write_some(descriptor, rest[:_LONGEST_TRANSFER], address)
+        rest, address = rest[count:], address + count
+
+
+def sync_data(descriptor: int) -> None:
+    getattr(os, "fdatasync", os.fsync)(descriptor)
+
+
+def require_room(path: str, descriptor: int, growth: int, written: int) -> None:
+    """Raise what writing would, unless a file can grow so much and have so many bytes written.
+
+    The two differ where the bytes fill a hole that the file already has.
+    """
+    written = max(growth, written)
+    size = os.fstat(descriptor).st_size
+    if resource is not None and 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < size + growth:
+        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), path)
+    with suppress(FileNotFoundError):  # It has been moved.
+        usage = shutil.disk_usage(os.path.dirname(path))
+        if usage.total and usage.free < written:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
+    if hasattr(os, "posix_fallocate"):  # Only asking for the room reveals a quota.
+        try:
+            os.posix_fallocate(descriptor, size, growth)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise OSError(error.errno, error.strerror, path) from None
+        finally:
+            os.ftruncate(descriptor, size)
+
+
+def map_file(descriptor: int, length: int = 0) -> mmap.mmap | None:
+    """None where the file system has no mappings, or the process no addresses left for one."""
+    try:
+        return mmap.mmap(descriptor, length, access=mmap.ACCESS_READ)
+    except (OSError, OverflowError, ValueError):
+        return None
+
+
+@cache
+def _is_network_device(device: int) -> bool:
+    with suppress(OSError):
+        for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
+            if line.split()[2] == f"{os.major(device)}:{os.minor(device)}":
+                return line.partition(" - ")[2].startswith(_NETWORK_DISKS)
+    return False
+
+
+def is_on_network(path: str) -> bool:
+    """Whether a file is on a disk that answers slowly, but to many requests at once."""
+    if hasattr(os, "major"):
+        return _is_network_device(os.stat(path).st_dev)
+    return os.path.realpath(path).startswith("\\\\")  # A drive letter resolves to its share.
 
 
 def lock_shared(descriptor: int) -> None:
     """Take the lock that HDF5's readers take, if it can be had."""
-    with suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    if fcntl is not None:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
 def unlock(descriptor: int) -> None:
+    if fcntl is not None:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def _set_byte_lock(descriptor: int, address: int, locked: bool) -> None:
+    if fcntl is not None:
+        fcntl.lockf(
+            descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN, 1, address
+        )
+    elif msvcrt is not None:
+        mode = msvcrt.LK_NBLCK if locked else msvcrt.LK_UNLCK
+        _at_position(descriptor, address, lambda _: msvcrt.locking(descriptor, mode, 1))
+
+
+def lock_byte(descriptor: int, address: int) -> bool:
+    """False if another process holds it. The system lets go of it when the holder dies."""
+    try:
+        _set_byte_lock(descriptor, address, True)
+    except OSError as error:  # Any other error means that this disk has no locks.
+        return error.errno not in (errno.EACCES, errno.EAGAIN)
+    return True
+
+
+def unlock_byte(descriptor: int, address: int) -> None:
     with suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        _set_byte_lock(descriptor, address, False)
 
 
 def take_lease(descriptor: int) -> bool:
     """Make whoever opens the file for writing wait. It needs Linux, and the file's owner."""
+    if not hasattr(fcntl, "F_SETLEASE"):
+        return False
     try:
         # The kernel signals the holder, by default fatally, and forgets this choice every time.
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except (AttributeError, OSError):
+    except OSError:
         return False
     return True
 
 
 def end_lease(descriptor: int) -> None:
-    with suppress(AttributeError, OSError):
+    with suppress(OSError):
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
 
 
+def ending_signals() -> list[int]:
+    """The signals that ask a program to end, and that it has not been told to ignore."""
+    names = "SIGTERM", "SIGHUP", "SIGBREAK"
+    present = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    return [number for number in present if signal.getsignal(number) != signal.SIG_IGN]
+
+
 def disk_activity() -> tuple[int, int]:
-    """Counters that move whenever this process waits for a disk."""
+    """Counters that move whenever this process waits for a disk, if the system has them."""
+    if resource is None:
+        return 0, 0
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_majflt, usage.ru_inblock
 
 
 def is_cached(descriptor: int, address: int) -> bool:
-    """Whether a byte can be read without the disk."""
-    who = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
-    before = resource.getrusage(who).ru_inblock
-    os.pread(descriptor, 1, address)
-    return resource.getrusage(who).ru_inblock == before
+    """Whether a byte can be read without the disk. True where that cannot be told."""
+    if not hasattr(resource, "RUSAGE_THREAD"):
+        return True
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+    read_at(descriptor, memoryview(bytearray(1)), address)
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == before
 
 
 def will_need(descriptor: int, start: int, stop: int) -> None:
@@ -129,3 +299,14 @@ def will_need(descriptor: int, start: int, stop: int) -> None:
         for address in range(start, stop, _ADVICE_STEP):
             size = min(stop - address, _LONGEST_ADVICE)
             os.posix_fadvise(descriptor, address, size, os.POSIX_FADV_WILLNEED)
+
+
+def drop_pages(path: str | os.PathLike[str]) -> bool:
+    """Remove one file from the page cache, and say whether it is now out of it."""
+    if not hasattr(os, "posix_fadvise"):
+        return False
+    with open(path, "rb") as file:
+        sync_data(file.fileno())  # Pages that are not yet written would stay.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # The probe reads one page.
+        return not is_cached(file.fileno(), max(os.path.getsize(path) - 1, 0) // 2)

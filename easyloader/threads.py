@@ -39,6 +39,8 @@ class Flag:
 
 #: On a thread that reads ahead of a loop, a flag that is set once the loop has been left.
 abandoned: ContextVar[Flag | None] = ContextVar("abandoned", default=None)
+#: How many threads share the work that this one is doing.
+_sharers: ContextVar[int] = ContextVar("sharers", default=1)
 
 
 def usable_cores() -> int:
@@ -155,6 +157,7 @@ def run_all(tasks: Sequence[Task], threads: int | None = None) -> None:
     """Run tasks on this thread and the pool's, by default one a core. A failure stops the rest."""
     pool = Pool.shared() if len(tasks) > 1 and threads != 1 else None
     sharing = _Sharing(tasks, 0 if pool is None else min(threads or pool.cores, len(tasks)) - 1)
+    token = _sharers.set(_sharers.get() * (sharing.helpers + 1))
     try:
         if pool is not None:
             for _ in range(sharing.helpers - pool.backlog):
@@ -162,12 +165,18 @@ def run_all(tasks: Sequence[Task], threads: int | None = None) -> None:
         sharing.work()
     finally:
         sharing.wait()
+        _sharers.reset(token)
     if failures := sharing.failures:
         failures.sort(key=lambda error: isinstance(error, Exception))  # Ctrl-C comes first.
         try:
             raise failures[0]
         finally:
             failures.clear()
+
+
+def run_waiting(tasks: Sequence[Task], in_flight: int) -> None:
+    """Run tasks that mostly wait, so many at once over all the threads that share the work."""
+    run_all(tasks, max(1, in_flight // _sharers.get()))
 
 
 def in_pieces(work: Callable[[slice], object], rows: int, row_bytes: int) -> None:

@@ -1,16 +1,27 @@
-"""Writing an aligned file."""
+"""Writing an aligned file.
 
+HDF5 does not recover from a write that fails: it can crash, and leave the whole file unreadable. So
+room is asked for before anything is written. The rows are then flushed, and only after that
+counted as filled, so that the file on disk is whole between any two calls.
+"""
+
+import os
 from dataclasses import replace
 from typing import Any, Literal
 
 import h5py
 import numpy as np
 
+from easyloader import system
 from easyloader.aligned.layout import MODES, Header, parse_type
 from easyloader.aligned.memory import Group, read_all
-from easyloader.aligned.modes import BY_MODE
+from easyloader.aligned.modes import BY_MODE, Data
 from easyloader.errors import listing, whole_number
+from easyloader.storage.hdf5.files import PLAIN_DRIVERS
 from easyloader.storage.hdf5.paths import PathLike
+
+#: Room for the headers and indexes that come with any write.
+_METADATA_BYTES = 1 << 16
 
 
 class File(h5py.File):  # type: ignore[misc]
@@ -65,6 +76,7 @@ class File(h5py.File):  # type: ignore[misc]
         shape = (length, *ready.shape[1:])
         header = Header(mode, shape, ready.saved, loaded, 0, bool(csr_load_sparse))
         created = key if key.split("/")[0] in self else key.split("/")[0]
+        self._require_room(ready, None, length)
         try:
             node = ready.create(self, key, length)
             if rows or mode == "coo":
@@ -74,9 +86,14 @@ class File(h5py.File):  # type: ignore[misc]
             if created in self:
                 del self[created]
             raise
+        self.flush()
 
     def append(self, data: Any, name: str) -> None:
-        """Fill the next reserved rows of an object, such as ``"central"`` or ``"0/y"``."""
+        """Fill the next reserved rows of an object, such as ``"central"`` or ``"0/y"``.
+
+        Once it returns, the rows outlast the process. If the disk has no room for them, it raises
+        ``OSError`` and leaves the file as it was.
+        """
         self._require_writable()
         if name not in self:
             raise ValueError(f"there is no object {name!r}; there are {listing(object_keys(self))}")
@@ -96,8 +113,11 @@ class File(h5py.File):  # type: ignore[misc]
                 f"{name!r} has room for {room} more rows of {header.shape[0]}, not {rows}"
             )
         if rows:
+            self._require_room(ready, node, header.shape[0])
             ready.write(node, header)
+            self.flush()
             self[name].attrs.modify("filled_to", header.filled + rows)
+            self.flush()
 
     def to_dict(self) -> Group:
         """The whole file in memory, which the datasets take in place of a file."""
@@ -106,6 +126,13 @@ class File(h5py.File):  # type: ignore[misc]
     def _require_writable(self) -> None:
         if self.mode == "r":
             raise ValueError(f'{self.filename} is open for reading; open it with mode "a"')
+
+    def _require_room(self, ready: Data, node: Any, length: int) -> None:
+        if self.driver in PLAIN_DRIVERS:
+            self.flush()  # What h5py's own calls wrote counts too.
+            growth = ready.growth(node, length) + _METADATA_BYTES
+            path, descriptor = os.path.abspath(self.filename), self.id.get_vfd_handle()
+            system.require_room(path, descriptor, growth, ready.nbytes + _METADATA_BYTES)
 
     def _new_key(self, axis: Any, name: str | None) -> str:
         self._require_writable()

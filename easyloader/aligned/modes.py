@@ -1,5 +1,6 @@
 """The five ways to store an object. Each checks and converts all of its data before writing any."""
 
+import math
 from abc import ABC, abstractmethod
 from numbers import Real
 from typing import Any
@@ -16,6 +17,9 @@ from easyloader.storage.hdf5.writing import write_members, write_variable_rows
 
 _GROWING_CHUNK = 1 << 15
 _ANY_BYTES = np.dtype("S")
+#: The most that HDF5 spends on a member of a group, on a variable-length row's place in its
+#: dataset, and on an unused part of a heap.
+_MEMBER_BYTES, _VLEN_BYTES, _HEAP_BYTES = 512, 16, 4096
 
 
 def _array(data: Any, what: str) -> Array:
@@ -86,6 +90,15 @@ class Data(ABC):
             for array in self._arrays:
                 checked_cast(array, loaded, f"{self._what}, which is loaded as {loaded},")
 
+    @property
+    def nbytes(self) -> int:
+        """About how much is written."""
+        return sum(array.nbytes for array in self._arrays)
+
+    @abstractmethod
+    def growth(self, node: Any, length: int) -> int:
+        """A bound on what writing adds to the file. ``node`` is None if it has yet to be made."""
+
     @abstractmethod
     def _read(self, data: Any) -> list[Array]:
         """Set ``shape``, and give the arrays of values."""
@@ -108,6 +121,14 @@ class Dense(Data):
             raise ValueError(f"{self._what} is a single value; it must have at least one axis")
         self.shape = array.shape
         return [array]
+
+    def growth(self, node: Any, length: int) -> int:
+        width, count = self._arrays[0].itemsize, length * math.prod(self.shape[1:])
+        if node is None:
+            return count * width
+        if width > node.dtype.itemsize:
+            return count * 2 * width
+        return count * node.dtype.itemsize - node.id.get_storage_size()
 
     def create(self, file: h5py.File, key: str, length: int) -> Any:
         return file.create_dataset(key, (length, *self.shape[1:]), self._arrays[0].dtype)
@@ -152,6 +173,13 @@ class Csr(Data):
             self._indptr, columns, values = matrix.indptr, matrix.indices, matrix.data
         self._indices = columns.astype(_index_type(self.shape[1]), copy=False)
         return [values]
+
+    def growth(self, node: Any, length: int) -> int:
+        count = len(self._indices)
+        if node is not None or length > self.shape[0]:  # Whole chunks, and their index.
+            count += count // 64 + _GROWING_CHUNK
+        pointers = length + 1 if node is None or not node["indptr"].id.get_storage_size() else 0
+        return count * (self.saved.itemsize + self._indices.itemsize) + 8 * pointers
 
     def create(self, file: h5py.File, key: str, length: int) -> Any:
         group, count = file.create_group(key), len(self._indices)
@@ -207,6 +235,9 @@ class Coo(Data):
         self._indices = where.astype(_index_type(max(self.shape)))
         return [values]
 
+    def growth(self, node: Any, length: int) -> int:
+        return self.nbytes + self._indices.nbytes
+
     def create(self, file: h5py.File, key: str, length: int) -> Any:
         return file.create_group(key)
 
@@ -235,6 +266,11 @@ class Vlen(_Rows):
             )
         return arrays
 
+    def growth(self, node: Any, length: int) -> int:
+        places = length if node is None or not node.id.get_storage_size() else 0
+        unused = sum(min(array.nbytes + 4 * _VLEN_BYTES, _HEAP_BYTES) for array in self._arrays)
+        return self.nbytes + unused + places * _VLEN_BYTES
+
     def create(self, file: h5py.File, key: str, length: int) -> Any:
         return file.create_dataset(key, (length,), h5py.vlen_dtype(self.saved))
 
@@ -244,6 +280,10 @@ class Vlen(_Rows):
 
 class Separate(_Rows):
     holds_text = True
+
+    def growth(self, node: Any, length: int) -> int:
+        names = 4 * length * (len(str(length)) // 8 + 1) * 8  # Their heap doubles, and moves.
+        return self.nbytes + len(self._arrays) * _MEMBER_BYTES + names
 
     def create(self, file: h5py.File, key: str, length: int) -> Any:
         return file.create_group(key)

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import easyloader
+from easyloader import system
 from easyloader.cli import display
 from easyloader.cli.bench_display import show_benchmark
 from easyloader.cli.inspection_display import show_inspection
@@ -165,10 +166,8 @@ def _fail(message: object, status: int) -> NoReturn:
 
 def main() -> None:
     # As an exception, so that a half-written file is removed.
-    for name in ("SIGTERM", "SIGHUP"):
-        ending = getattr(signal, name, None)  # Windows has no SIGHUP, and nohup ignores it.
-        if ending is not None and signal.getsignal(ending) != signal.SIG_IGN:
-            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    for ending in system.ending_signals():
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="easyloader", standalone_mode=False))
     except (OSError, ValueError, ImportError, MemoryError) as error:

@@ -1,19 +1,26 @@
-"""A column over chunked arrays, served from the cache of decoded chunks."""
+"""A column over chunked arrays, served from the cache of decoded chunks.
 
+With ``cache_dir``, rows of a fixed size are gathered from a mapping of the disk cache, and the
+cache in memory is used only if the disk fails. Rows of objects go through both caches.
+"""
+
+import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 
 import numpy as np
 
-from easyloader.columns.base import Access, Array, Column, Selector, Spec
+from easyloader.columns.base import Access, Array, Column, Selector, Spec, copy_boxes
 from easyloader.columns.gather import gather
 from easyloader.order.grid import Grid, Ints, distinct, equal_runs
 from easyloader.storage.boxes import ChunkedBoxes
 from easyloader.storage.cache import BOOKKEEPING_BYTES, HARMLESS_BYTES, ChunkCache, Entries, Slots
 from easyloader.storage.chunks import ChunkedArray
+from easyloader.storage.disk_cache import DiskArray, DiskObjects, file_name
 from easyloader.threads import Task, in_pieces, run_all
-from easyloader.tuning import PIECE_BYTES
+from easyloader.tuning import LONG_ROW_BYTES, PIECE_BYTES
 
 #: A window mixes well from about this many entries, and needs a few. Cutting a band into more of
 #: them costs a decode for each cut. Seeded orders under "auto" depend on these.
@@ -50,15 +57,51 @@ class Cached(Column):
         #: The memory that all of it needs.
         self.nbytes = nbytes + BOOKKEEPING_BYTES * len(self.grid)
         self.entries = Entries(self.grid, first.dtype, spec.shape, self.row_bytes)
+        self._disk_array: DiskArray | None = None
+        self._disk_objects: DiskObjects | None = None
+
+    def keep_in(self, folder: str) -> None:
+        """Keep decoded rows in a folder, for other processes and later runs too."""
+        if any(array.identity is None or array.may_change for array in self.arrays):
+            raise ValueError(
+                f"cache_dir cannot keep {self.name}, since nothing would show that its source has "
+                "changed; it needs a path, or a URL with an ETag or a time of change"
+            )
+        path, dtype = os.path.join(folder, file_name(self.arrays)), self.entries.dtype
+        if dtype.hasobject:
+            self._disk_objects = DiskObjects(path, self.bands, self.entries)
+        elif math.prod(self.spec.shape) * dtype.itemsize:
+            self._disk_array = DiskArray(path, self.bands, self.entries)
+
+    @property
+    def is_kept_on_disk(self) -> bool:
+        disk = self._disk_array or self._disk_objects
+        return disk is not None and not disk.has_failed
+
+    def release(self) -> None:
+        """Let go of memory and of the disk cache's file."""
+        self.cache.clear()
+        if disk := self._disk_array or self._disk_objects:
+            disk.release()
 
     def _whole(self) -> Array | None:
+        if self._disk_array is not None and (values := self._disk_array.whole()) is not None:
+            return values
         slots = self.cache.slots
         is_whole = slots is not None and slots.entries is self.entries and slots.is_complete
         return slots.values if slots is not None and is_whole else None
 
     @property
     def access(self) -> Access:
-        return Access.DECODE if self._whole() is None else Access.MEMORY
+        if self._whole() is None:
+            return Access.DECODE
+        if self._disk_array is None or self._disk_array.whole() is None:
+            return Access.MEMORY
+        return Access.READ if self.row_bytes >= LONG_ROW_BYTES else Access.MAPPED
+
+    def advise(self, starts: Ints, stops: Ints) -> None:
+        if self._disk_array is not None:
+            self._disk_array.advise(starts, stops)
 
     def select(self, selector: Selector) -> Array | None:
         values = self._whole()
@@ -71,12 +114,14 @@ class Cached(Column):
         if (values := self._whole()) is not None:
             gather(values, rows, out)
             return
+        if (disk := self._disk_array) and disk.read(rows, out, self._decode_rows, self.cache.room):
+            return
         entries = self.grid.cells_of(rows)
         with self._loops_cache().holding(self.entries, keep=not self._may_change) as slots:
             missing = slots.missing(entries)
             if self.cuts_bands and len(missing):
                 missing = self._with_rest_of_bands(slots, entries, missing)
-            for positions in slots.visit(entries, missing, self._decode_rows):
+            for positions in slots.visit(entries, missing, self._load_rows):
                 self._copy_out(slots, rows, entries, positions, out)
 
     def _copy_out(
@@ -109,7 +154,14 @@ class Cached(Column):
             yield self.arrays[number], grid.first_rows[number], place
 
     def _run(self, tasks: list[Task], nbytes: int) -> None:
-        run_all(tasks, self.arrays[0].threads if nbytes >= PIECE_BYTES // 2 else 1)
+        first = self.arrays[0]
+        run_all(tasks, first.threads if nbytes >= PIECE_BYTES // 2 or first.in_flight > 1 else 1)
+
+    def _load_rows(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> None:
+        if self._disk_objects is None:
+            self._decode_rows(starts, stops, out, targets)
+        else:
+            self._disk_objects.load(starts, stops, out, targets, self._decode_rows)
 
     def _decode_rows(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> None:
         tasks = []
@@ -123,6 +175,10 @@ class Cached(Column):
 
     def read_boxes(self, rows: Ints, corners: Ints, out: Array) -> None:
         """Only the chunks under the boxes are decoded."""
+        disk = self._disk_array
+        if disk and (values := disk.mapped(rows, self._decode_rows, self.cache.room)) is not None:
+            copy_boxes(values, rows, corners, out)
+            return
         is_tiled = any(array.band_chunks > 1 for array in self.arrays)
         is_large = bool(self.spec.shape) and self.row_bytes >= PIECE_BYTES  # Too large to copy out.
         if not (is_tiled or is_large) or self._whole() is not None:

@@ -33,6 +33,11 @@ class ChunkedArray(ABC):
 
     #: Whether the values may change, so that none may be kept.
     may_change = False
+    #: What tells the source, its state and this array from any other, in this run or a later one.
+    #: It keys ``cache_dir``, which is refused for an array that has none.
+    identity: tuple[str | int, ...] | None = None
+    #: Above 1, its storage is slow to answer, and this many reads are worth having under way.
+    in_flight = 1
 
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], chunk_shape: tuple[int, ...]
@@ -64,9 +69,10 @@ class ChunkedArray(ABC):
     @property
     def threads(self) -> int:
         """How many threads can usefully read chunks at once."""
-        if self.chunk_bytes < THREADED_CHUNK_BYTES:
+        if self.chunk_bytes < THREADED_CHUNK_BYTES and self.in_flight == 1:
             return 1
-        return max(1, min(usable_cores(), _SCRATCH_BYTES // self.chunk_bytes))
+        wanted = max(usable_cores(), self.in_flight)
+        return max(1, min(wanted, _SCRATCH_BYTES // max(self.chunk_bytes, 1)))
 
     def regions(self, chunks: Ints) -> list[tuple[slice, ...]]:
         """The part of the array that each chunk holds."""
@@ -77,7 +83,9 @@ class ChunkedArray(ABC):
         ]
 
     def _shares(self, count: int) -> list[slice]:
-        step = max(1, min(-(-count // self.threads), TASK_BYTES // max(self.chunk_bytes, 1)))
+        # Threads that only wait get no smaller shares, since neighbours in one are read as one.
+        even = -(-count // min(self.threads, usable_cores()))
+        step = max(1, min(even, TASK_BYTES // max(self.chunk_bytes, 1)))
         return [slice(start, start + step) for start in range(0, count, step)]
 
     def chunk_tasks(self, chunks: Ints, buffers: Sequence[Array]) -> list[Task]:

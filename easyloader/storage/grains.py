@@ -53,7 +53,9 @@ class Fit:
         self._mapped_bytes = sum(
             len(part) * part.row_bytes
             for part in parts
-            if not part.parts and part.access in (Access.MAPPED, Access.READ)
+            if not part.parts
+            and not isinstance(part, Cached)  # It is mapped once cache_dir has all of it.
+            and part.access in (Access.MAPPED, Access.READ)
         )
         self.all_fits = self._cached_bytes <= budget
         self._largest = max(self.cached, key=lambda column: column.nbytes, default=None)
@@ -134,7 +136,7 @@ class Fit:
         """Whether a shuffle of runs of rows would decode the same chunks over and over."""
         for column in self.rotating:
             entry = self.entry_rows(column)
-            if entry == 1 or (window is None and run >= entry):
+            if entry == 1 or column.is_kept_on_disk or (window is None and run >= entry):
                 continue
             if window is not None:
                 entries = min(window, len(order)) // run * math.ceil(run / entry)

@@ -4,6 +4,7 @@ A loop takes out a lease while it runs. The first has the columns' own caches. I
 second loop would evict the window that the first is mixing, so it gets caches of its own.
 """
 
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import Any
 
 from easyloader.columns.base import Column
 from easyloader.storage.cache import ChunkCache
+from easyloader.storage.disk_cache import cache_folder
 from easyloader.storage.grains import CACHE_SHARE, Fit
 
 DEFAULT_BUDGET = 512 << 20
@@ -43,8 +45,17 @@ class Lease:
 
 
 class Ledger:
-    def __init__(self, budget: int, columns: Sequence[Column], cache_dir: Any = None) -> None:
+    def __init__(
+        self,
+        budget: int,
+        columns: Sequence[Column],
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
         self.fit = Fit(budget, columns)
+        if cache_dir is not None:
+            folder = cache_folder(cache_dir)
+            for column in self.fit.cached:
+                column.keep_in(folder)
         self._leases: list[Lease] = []
         self._has_warned = False
         #: The rows that other libraries' loaders have read.
@@ -85,6 +96,8 @@ class Ledger:
         self._served += rows
         for column in self.fit.rotating:
             slots, entry_rows = column.cache.slots, self.fit.entry_rows(column)
+            if column.is_kept_on_disk:
+                continue
             if slots is not None and slots.entries is column.entries and not slots.holds_all:
                 loads = slots.rows_loaded / column.grid.size
                 if loads > 2 * slots.count and loads * entry_rows > _WASTE * self._served:
@@ -96,14 +109,14 @@ class Ledger:
             warnings.warn(
                 "this data does not fit memory_budget once decoded, so this shuffle decodes each "
                 'chunk many times an epoch; grain_size="auto" under easyloader.DataLoader would be '
-                "faster",
+                "faster, and so would cache_dir=, which keeps this order and decodes each once",
                 stacklevel=2,
             )
 
     def release(self) -> None:
         """Empty the caches."""
         for column in self.fit.cached:
-            column.cache.clear()
+            column.release()
         for lease in self._leases:
             for cache in lease.caches.values():
                 cache.clear()

@@ -4,6 +4,9 @@ Touching a mapping past the end of its file kills the process, so a copy from on
 the system grants a lease, a writer waits until the copy has ended, and the next read then finds
 the file changed. Elsewhere the file is checked before the copy, and threads that read ahead stay
 off the mapping, so that at least a loop that truncates its own file gets an error.
+
+A file that cannot be mapped is read by position, with many reads in flight. So is a file on a
+network disk, except for the short rows that a mapping serves from the page cache.
 """
 
 import os
@@ -11,7 +14,7 @@ import stat
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -22,9 +25,9 @@ from easyloader.columns.base import Array
 from easyloader.columns.memory import Bytes
 from easyloader.errors import DataFileError
 from easyloader.order.grid import Ints
-from easyloader.storage.sources import ByteSource, merge_ranges
+from easyloader.storage.sources import MANY_IN_FLIGHT, ByteSource, Identity, merge_ranges
 from easyloader.threads import abandoned
-from easyloader.tuning import GAP_BYTES, MERGED_BYTES
+from easyloader.tuning import GAP_BYTES
 
 #: An open file takes up to three descriptors, and the program needs its own.
 _DESCRIPTORS_PER_FILE, _MOST_OPEN = 8, 4096
@@ -43,6 +46,22 @@ class Stamp(NamedTuple):
     def of(cls, file: str | int) -> "Stamp":
         status = os.stat(file)
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def identity_of(path: str) -> Identity:
+    """The time of the inode's last change gives away a copy that kept the old file's times."""
+    return os.path.realpath(path), *Stamp.of(path), os.stat(path).st_ctime_ns
+
+
+def advise_ranges(descriptor: int, starts: Ints, stops: Ints) -> None:
+    """Have the kernel start on some ranges of a file, unless they seem to be cached."""
+    probes = (stops[:: max(1, len(stops) // _PROBES)] - 1).tolist()
+    if all(system.is_cached(descriptor, address) for address in probes):
+        return
+    ascending = np.argsort(starts)
+    starts, stops = starts[ascending], stops[ascending]
+    for first, end in merge_ranges(starts, stops, 4 * GAP_BYTES, int(stops.max()) + 1):
+        system.will_need(descriptor, int(starts[first]), int(stops[end - 1]))
 
 
 class OpenFiles:
@@ -75,7 +94,7 @@ class _Handle:
     """One process's hold on a file. Readers keep it alive, so letting go of it is always safe."""
 
     def __init__(self, path: str) -> None:
-        self.descriptor, self.pid = os.open(path, os.O_RDONLY), os.getpid()
+        self.descriptor, self.pid = system.open_to_read(path), os.getpid()
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         self.mapping: Bytes | None = None
         #: The threads that share the lease, which belongs to the descriptor.
@@ -100,14 +119,14 @@ class _Handle:
 class LocalFile(ByteSource):
     """A file by its path. With ``locks``, it keeps HDF5's writers out while it is open."""
 
-    identity: Stamp
-
     def __init__(self, path: str, locks: bool = True) -> None:
         self.name, self._locks = os.path.abspath(path), locks
         if not stat.S_ISREG(os.stat(self.name).st_mode):
             raise DataFileError(f"{self.name} is not a file")
-        self.identity = Stamp.of(self.name)
-        self.size = self.identity.size
+        self._stamp, self.identity = Stamp.of(self.name), identity_of(self.name)
+        self.size, self._can_map = self._stamp.size, True
+        if system.is_on_network(self.name):
+            self.in_flight = MANY_IN_FLIGHT
         self._handle: _Handle | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -128,7 +147,7 @@ class LocalFile(ByteSource):
     def compare(self, file: str | int) -> None:
         """Raise unless a path or a descriptor is of this file, unchanged."""
         status = os.stat(file)
-        if (status.st_ino, status.st_size, status.st_mtime_ns) != self.identity:
+        if (status.st_ino, status.st_size, status.st_mtime_ns) != self._stamp:
             raise DataFileError(
                 f"{self.name} was changed, cut short or replaced after it was opened; "
                 "build the dataset again"
@@ -142,17 +161,15 @@ class LocalFile(ByteSource):
             self.compare(handle.descriptor)
             raise DataFileError(f"{self.name} ends before byte {start + len(buffer):,}")
 
-    def read(self, starts: Ints, stops: Ints) -> Iterator[memoryview]:
-        handle, start_of, stop_of = self._open(), starts.tolist(), stops.tolist()
-        for first, end in merge_ranges(starts, stops, GAP_BYTES, MERGED_BYTES):
-            base = start_of[first]
-            data = np.empty(stop_of[end - 1] - base, np.uint8).data
-            self._fill(handle, data, base)
-            for at in range(first, end):
-                yield data[start_of[at] - base : stop_of[at] - base]
-        self.compare(handle.descriptor)
+    def fetch(self, start: int, stop: int) -> memoryview:
+        data = np.empty(stop - start, np.uint8).data
+        self._fill(self._open(), data, start)
+        return data
 
     def read_into(self, starts: Sequence[int], buffers: Sequence[Bytes] | Array) -> None:
+        if self.in_flight > 1 and len(starts) > 1:
+            super().read_into(starts, buffers)
+            return
         handle = self._open()
         for start, buffer in zip(starts, buffers, strict=True):
             self._fill(handle, buffer.data, start)
@@ -160,16 +177,20 @@ class LocalFile(ByteSource):
 
     def with_mapping(self, copy: Callable[[Bytes], Array], *, open: bool = True) -> Array | None:
         handle = self._open()
-        if handle.mapping is None and not open:
+        if handle.mapping is None and not (open and self._can_map):
             return None
         try:
             handle.begin_copy()
+            is_safe = handle.is_leased or system.MAPPINGS_KEEP_THEIR_FILE
             # A lease that was granted before and is refused now means that a writer has come.
-            if not handle.is_leased and (handle.was_leased or abandoned.get() is not None):
+            if not is_safe and (handle.was_leased or abandoned.get() is not None):
                 return None
             self.compare(handle.descriptor)
             if handle.mapping is None:
-                handle.mapping = np.frombuffer(system.map_file(handle.descriptor), np.uint8)
+                if (mapping := system.map_file(handle.descriptor)) is None:
+                    self._can_map, self.in_flight = False, MANY_IN_FLIGHT
+                    return None
+                handle.mapping = np.frombuffer(mapping, np.uint8)
             copied = copy(handle.mapping)
             if not handle.is_leased:
                 self.compare(handle.descriptor)
@@ -179,13 +200,7 @@ class LocalFile(ByteSource):
 
     def advise(self, starts: Ints, stops: Ints) -> None:
         handle = self._open()
-        probes = (stops[:: max(1, len(stops) // _PROBES)] - 1).tolist()
-        if all(system.is_cached(handle.descriptor, address) for address in probes):
-            return
-        ascending = np.argsort(starts)
-        starts, stops = starts[ascending], stops[ascending]
-        for first, end in merge_ranges(starts, stops, 4 * GAP_BYTES, self.size + 1):
-            system.will_need(handle.descriptor, int(starts[first]), int(stops[end - 1]))
+        advise_ranges(handle.descriptor, starts, stops)
 
     def release(self) -> None:
         self._handle = None

@@ -1,5 +1,6 @@
 """Rows that lie in a file just as they lie in memory."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -9,14 +10,16 @@ from easyloader.columns.gather import gather, is_run
 from easyloader.columns.memory import Bytes, as_bytes
 from easyloader.order.grid import Grid, Ints
 from easyloader.storage.boxes import read_contiguous_boxes
-from easyloader.storage.chunks import SlicedArray
-from easyloader.storage.sources import ByteSource
+from easyloader.storage.chunks import ChunkedArray, SlicedArray
+from easyloader.storage.sources import ByteSource, Identity
 from easyloader.tuning import LONG_ROW_BYTES
 
 #: This few rows are read sooner than a file is mapped for them.
 _FEW_ROWS = 16
 #: The chunks in which mapped rows are held. Seeded orders under "auto" depend on it.
 _HELD_CHUNK_BYTES = 1 << 20
+#: The same for remote rows: as much as arrives in the time that a request takes to be answered.
+_REMOTE_CHUNK_BYTES = 1 << 18
 
 
 class Mapped(Column):
@@ -29,6 +32,10 @@ class Mapped(Column):
         if len(starts) == 1 or (np.diff(starts) == extent_rows * self.row_bytes).all():
             starts, extent_rows = starts[:1], length
         self._source, self._starts, self._extent_rows = source, starts, extent_rows
+
+    @property
+    def identity(self) -> Identity | None:
+        return self._source.identity and (*self._source.identity, self._starts.item(0))
 
     @property
     def access(self) -> Access:
@@ -94,8 +101,25 @@ class Held(SlicedArray):
     def __init__(self, mapped: Mapped) -> None:
         spec, chunk_rows = mapped.spec, max(1, _HELD_CHUNK_BYTES // mapped.row_bytes)
         super().__init__((len(mapped), *spec.shape), spec.dtype, (chunk_rows, *spec.shape))
-        self._mapped = mapped
+        self._mapped, self.identity = mapped, mapped.identity
 
     def read_region(self, region: tuple[slice, ...]) -> Array:
         rows = np.arange(region[0].start, region[0].stop)
         return self._mapped.take(rows)[(slice(None), *region[1:])]
+
+
+class Fetched(ChunkedArray):
+    """Contiguous rows of a remote file, cut into chunks so that they can be kept."""
+
+    def __init__(self, source: ByteSource, length: int, spec: Spec, start: int) -> None:
+        row_bytes = spec.dtype.itemsize * int(np.prod(spec.shape))
+        chunk_rows = min(max(1, _REMOTE_CHUNK_BYTES // row_bytes), length)
+        super().__init__((length, *spec.shape), spec.dtype, (chunk_rows, *spec.shape))
+        self._source, self._start, self.in_flight = source, start, source.in_flight
+        self.identity = source.identity and (*source.identity, start)
+
+    def read_chunks(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:
+        starts = self._start + chunks * self.chunk_bytes
+        stops = np.minimum(starts + self.chunk_bytes, self._start + len(self) * self.row_bytes)
+        for data, buffer in zip(self._source.read(starts, stops), buffers, strict=True):
+            as_bytes(buffer)[: len(data)] = data

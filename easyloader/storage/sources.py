@@ -6,36 +6,79 @@ once, and a mapping if it has one. Descriptors, system calls and requests stay b
 A source never gives other bytes than those that the file had when the source was made. If it
 cannot be sure of that, it raises ``DataFileError``. It is thread-safe and picklable, opens what it
 needs when it is read, and opens it again after ``release`` or in another process.
+
+A subclass writes ``fetch``, for one range. ``read`` merges ranges that lie close together, and
+where ``in_flight`` allows, fetches many at once.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
 from easyloader.columns.base import Array
 from easyloader.columns.memory import Bytes
 from easyloader.order.grid import Ints
+from easyloader.threads import run_waiting
+from easyloader.tuning import GAP_BYTES, MERGED_BYTES
+
+#: Tells one state of one source from any other, in any process and any later run.
+Identity: TypeAlias = tuple[str | int, ...]
+
+#: The reads in flight from storage that is slow to answer. At 30 ms and 100 kB each, so many
+#: deliver 100 MB a second (S1).
+MANY_IN_FLIGHT = 32
 
 
 class ByteSource(ABC):
     #: How errors refer to it.
     name: str
     size: int
-    #: What tells this state of this file from any other.
-    identity: Hashable
+    #: None if nothing would reveal a change between two runs.
+    identity: Identity | None
+    #: How many reads are worth having under way at once.
+    in_flight = 1
+    #: Whether every read is a request to a server, so that rows are worth keeping.
+    is_remote = False
+    #: Ranges that lie this close are fetched as one, up to that length.
+    gap_bytes, merged_bytes = GAP_BYTES, MERGED_BYTES
 
     @abstractmethod
+    def fetch(self, start: int, stop: int) -> memoryview:
+        """The bytes of one range, which can be trusted once ``check`` has passed."""
+
     def read(self, starts: Ints, stops: Ints) -> Iterator[memoryview]:
         """The bytes of each range in turn. They can be trusted once the iterator has ended."""
+        start_of, stop_of = starts.tolist(), stops.tolist()
+        groups = merge_ranges(starts, stops, self.gap_bytes, self.merged_bytes)
+        spans = [(start_of[first], stop_of[end - 1]) for first, end in groups]
+        for (first, end), data in zip(groups, self._fetch_all(spans), strict=True):
+            base = start_of[first]
+            for at in range(first, end):
+                yield data[start_of[at] - base : stop_of[at] - base]
+        self.check()
+
+    def _fetch_all(self, spans: list[tuple[int, int]]) -> Iterator[memoryview]:
+        if self.in_flight == 1:
+            return (self.fetch(*span) for span in spans)
+        fetched: dict[int, memoryview] = {}
+
+        def fetch(at: int) -> None:
+            fetched[at] = self.fetch(*spans[at])
+
+        run_waiting([partial(fetch, at) for at in range(len(spans))], self.in_flight)
+        return map(fetched.pop, range(len(spans)))
 
     def read_into(self, starts: Sequence[int], buffers: Sequence[Bytes] | Array) -> None:
         """Fill each buffer with the bytes from its start."""
-        stops = [start + len(buffer) for start, buffer in zip(starts, buffers, strict=True)]
-        ranges = self.read(np.array(starts, np.int64), np.array(stops, np.int64))
-        for data, buffer in zip(ranges, buffers, strict=True):
-            buffer[:] = data
+        ascending = np.argsort(starts)
+        firsts, lengths = np.array(starts, np.int64), np.array(list(map(len, buffers)), np.int64)
+        ranges = self.read(firsts[ascending], (firsts + lengths)[ascending])
+        for data, at in zip(ranges, ascending.tolist(), strict=True):
+            buffers[at][:] = data
 
     def with_mapping(self, copy: Callable[[Bytes], Array], *, open: bool = True) -> Array | None:
         """What a function copies out of the whole file; None if that cannot be safely mapped.

@@ -1,7 +1,5 @@
 import json
 import os
-import pty
-import resource
 import signal
 import subprocess
 import sys
@@ -23,6 +21,11 @@ def run(*arguments, **options):
     )
 
 
+def file_size_limit(size):
+    resource = pytest.importorskip("resource")
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
 @pytest.fixture
 def table(tmp_path):
     (tmp_path / "a.csv").write_text("a,b,y\n" + "1,2.5,x\n" * 50_000)
@@ -38,6 +41,7 @@ def test_convert_ends_with_the_line_that_loads_its_result(table, path):
 
 
 def test_a_terminal_gets_a_progress_bar(table, path):
+    pty = pytest.importorskip("pty")
     reader, terminal = pty.openpty()
     subprocess.run(
         [*COMMAND, "convert", table, path],
@@ -94,19 +98,22 @@ def test_the_old_target_outlives_a_refusal_and_a_full_disk(table, path, source):
         source,
         path,
         "--force",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99_999,) * 2),
+        preexec_fn=file_size_limit(99_999),
     )
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
     assert (path.read_text(), set(path.parent.iterdir())) == ("old", before)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK", "SIGKILL"])
 def test_a_conversion_that_is_killed_leaves_no_target(tmp_path, path, how):
+    if not hasattr(signal, how):
+        pytest.skip(f"this system has no {how}")
+    how = getattr(signal, how)
     (tmp_path / "a.csv").write_text("a\n1\n")
     code = f"""if True:
         import signal, easyloader.cli, easyloader.convert.writer as writer
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        signal.signal(getattr(signal, "SIGHUP", signal.SIGTERM), signal.SIG_DFL)
         writer.write_rows = lambda *_: signal.raise_signal({int(how)})
         easyloader.cli.main()
     """
@@ -115,7 +122,7 @@ def test_a_conversion_that_is_killed_leaves_no_target(tmp_path, path, how):
     )
     assert done.returncode in (128 + how, -how)
     assert not path.exists()
-    assert len(list(tmp_path.iterdir())) == 1 + (how == signal.SIGKILL)
+    assert len(list(tmp_path.iterdir())) == 1 + (how.name == "SIGKILL")
 
 
 @pytest.mark.parametrize(
@@ -135,7 +142,7 @@ def test_a_disk_that_fills_up_is_an_error(tmp_path, path, holds, room):
         path,
         tmp_path / "out.h5",
         "--compression=gzip",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        preexec_fn=file_size_limit(room),
     )
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
     assert "File too large" in done.stderr

@@ -31,6 +31,7 @@ class DirectChunks(ChunkedArray):
         super().__init__(*geometry(dataset))
         self._stored, self._source, self._index = stored, source, index
         self._filters = filters_of(dataset)
+        self.identity, self.in_flight = stored.identity, source.in_flight
 
     def advise(self, chunks: Ints) -> None:
         if len(chunks) >= _ADVISED_CHUNKS:

@@ -60,6 +60,11 @@ def _blosc(decode: Decoder, data: Any, out: Array) -> Any:
     return decode(data, numthreads=1, out=out)
 
 
+def _lz4(decode: Decoder, data: Any, out: Array) -> Any:
+    # Given more room than the header declares, the codec misjudges the length of the last block.
+    return decode(data, out=out[: int.from_bytes(bytes(data[:8]), "big")])
+
+
 def _step(one: Filter) -> Decoder:
     import imagecodecs  # Here, so that files without filters never pay for the import.
 
@@ -68,6 +73,8 @@ def _step(one: Filter) -> Decoder:
     if one.code == FLETCHER32:
         return partial(_verify, imagecodecs.h5checksum_fletcher32)
     decode: Decoder = getattr(imagecodecs, f"{_COMPRESSORS[one.code]}_decode")
+    if one.code == LZ4:
+        return partial(_lz4, decode)
     return partial(_blosc, decode) if one.code == BLOSC else decode
 
 

@@ -3,8 +3,12 @@
 A file that the user gives as an ``h5py.File`` is opened again by its path if the bytes on disk are
 all there is to it. Otherwise it is *lent*: only the user's own object reads it, and nothing that is
 read from it is kept. A file that this process has open for writing is treated the same way.
+If a lent file is open only for reading, what is read from it may be kept after all.
+
+h5py reads a remote file through a :class:`Stream`.
 """
 
+import atexit
 import gc
 import io
 import os
@@ -20,12 +24,17 @@ from h5py import h5f
 
 from easyloader import system
 from easyloader.errors import DataFileError
+from easyloader.storage.hdf5.stream import Stream
 from easyloader.storage.local import LocalFile, OpenFiles, Stamp
-from easyloader.storage.sources import ByteSource
+from easyloader.storage.sources import ByteSource, Identity
+
+#: h5py's names for the driver of ordinary files.
+PLAIN_DRIVERS = ("sec2", "windows")
 
 #: HDF5 takes about half a megabyte for each open file.
 _open_in_h5py = OpenFiles(64, methodcaller("forget"))
 _written: weakref.WeakSet["DataFile"] = weakref.WeakSet()
+_streamed: weakref.WeakSet["DataFile"] = weakref.WeakSet()
 
 
 def _flush_written() -> None:
@@ -41,11 +50,24 @@ def _flush_written() -> None:
 system.on_fork(before=_flush_written)
 
 
+@atexit.register
+def _close_streamed() -> None:
+    """HDF5 would close them once Python is gone, and crash in the call to their streams."""
+    for file in list(_streamed):
+        file.close()
+
+
+def locking_of(h5: h5py.File) -> bool | str:
+    """What a second opening in one process must ask for."""
+    locks, optional = h5.id.get_access_plist().get_file_locking()
+    return "best-effort" if locks and optional else bool(locks)
+
+
 def _file_under(h5: h5py.File) -> tuple[str, int] | None:
     """The path and descriptor of the plain file that an ``h5py.File`` reads, if it is one."""
     if h5.id.get_intent() != h5f.ACC_RDONLY:
         return None
-    if h5.driver == "sec2":
+    if h5.driver in PLAIN_DRIVERS:
         return h5.filename, h5.id.get_vfd_handle()
     if h5.driver != "fileobj" or not h5.filename.startswith(("<_io.BufferedReader", "<_io.FileIO")):
         return None
@@ -67,21 +89,25 @@ class _Opened:
 
 
 class DataFile:
-    """An HDF5 file, given by its path or as an ``h5py.File``.
+    """An HDF5 file, given by its path, by its bytes or as an ``h5py.File``.
 
     Attributes:
         bytes: Its bytes; None if only h5py can read it. That is known once it has been opened.
     """
 
-    def __init__(self, source: str | h5py.File, locking: bool | str | None = None) -> None:
+    def __init__(
+        self, source: str | ByteSource | h5py.File, locking: bool | str | None = None
+    ) -> None:
         self._locking, self._swmr = locking, False
         self._opened: _Opened | None = None
         #: The driver of a lent file.
         self._lent_driver: str | None = None
-        self._has_opened = False
+        self._has_opened = self._is_lent_to_read = False
         self.bytes: ByteSource | None = None
         if isinstance(source, str):
             self._use_path(source)
+        elif isinstance(source, ByteSource):
+            self.bytes, self.path = source, source.name
         else:
             self._borrow(source)
 
@@ -94,20 +120,36 @@ class DataFile:
             raise ValueError("the h5py.File is closed")
         under = _file_under(h5)
         if under and os.path.exists(under[0]) and Stamp.of(under[0]) == Stamp.of(under[1]):
-            if h5.driver == "sec2":
-                # A second opening in one process must ask for the locking of the first.
-                locks, optional = h5.id.get_access_plist().get_file_locking()
-                self._locking = "best-effort" if locks and optional else bool(locks)
+            if h5.driver in PLAIN_DRIVERS:
+                self._locking = locking_of(h5)
             self._use_path(under[0])
             return
         self.path = h5.filename if h5.driver == "fileobj" else os.path.abspath(h5.filename)
         self._opened, self._lent_driver = _Opened(h5), h5.driver
+        self._is_lent_to_read = h5.id.get_intent() == h5f.ACC_RDONLY
         self._swmr = bool(h5.id.get_intent() & (h5f.ACC_SWMR_READ | h5f.ACC_SWMR_WRITE))
         _written.add(self)
 
     @property
     def may_change(self) -> bool:
         return self.bytes is None
+
+    @property
+    def values_may_change(self) -> bool:
+        return self.may_change and not self._is_lent_to_read
+
+    @property
+    def is_remote(self) -> bool:
+        return self.bytes is not None and self.bytes.is_remote
+
+    @property
+    def identity(self) -> Identity | None:
+        return None if self.bytes is None else self.bytes.identity
+
+    def require_own(self, found: h5py.h5d.DatasetID, what: str) -> None:
+        """Through a file object, HDF5 looks for a link's target in the file that has the link."""
+        if self.h5().driver == "fileobj" and found.fileno != self.h5().id.fileno:
+            raise DataFileError(f"{what} links to another file, which needs both to be local")
 
     @property
     def size(self) -> int:
@@ -125,7 +167,7 @@ class DataFile:
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker of our own loader gets a copy of the dataset, but never reads it.
-        if self._lent_driver not in (None, "sec2") and get_spawning_popen() is None:
+        if self._lent_driver not in (None, *PLAIN_DRIVERS) and get_spawning_popen() is None:
             raise self._unshareable()
         self.flush()
         return {**vars(self), "_opened": None, "_pickled_by": os.getpid()}
@@ -133,7 +175,7 @@ class DataFile:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.pop("_pickled_by") != os.getpid() and state["bytes"] is None:
             state["_locking"] = False  # The process that pickled it may hold the writer's lock.
-        if state["_lent_driver"] == "sec2":
+        if state["_lent_driver"] in PLAIN_DRIVERS:
             state["_lent_driver"] = None
         vars(self).update(state)
 
@@ -159,7 +201,12 @@ class DataFile:
     def _open_h5(self) -> h5py.File:
         self.check()
         try:
+            if self.bytes is not None and self.bytes.is_remote:
+                _streamed.add(self)
+                return h5py.File(Stream(self.bytes), "r")
             h5 = h5py.File(self.path, "r", driver="sec2", locking=self._locking, swmr=self._swmr)
+        except DataFileError:
+            raise
         except OSError as error:
             self.check()
             self.release()
@@ -201,7 +248,7 @@ class DataFile:
         if opened is None or self._lent_driver is not None or not opened.h5:
             return
         is_only_opening = h5f.get_obj_count(opened.h5.id, h5f.OBJ_FILE) == 1
-        if is_only_opening and opened.pid == os.getpid() and not self.may_change:
+        if is_only_opening and opened.pid == os.getpid() and isinstance(self.bytes, LocalFile):
             # A forked child shares the lock, and would keep it for as long as it lives.
             system.unlock(opened.h5.id.get_vfd_handle())
         opened.h5.close()

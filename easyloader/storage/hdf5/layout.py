@@ -1,7 +1,6 @@
 """When a dataset's bytes on disk are exactly what h5py would return."""
 
 import math
-import os
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -114,50 +113,3 @@ def extent_of(dataset: h5d.DatasetID, file_size: int) -> Extent | None:
 def _plain_type(encoded: bytes) -> np.dtype[Any] | None:
     file_type = h5t.decode(encoded)
     return file_type.dtype if _is_plain(file_type) else None
-
-
-def companions(dataset: h5py.Dataset, what: str) -> list[str]:
-    """Other files that hold a dataset's values. HDF5 reads what they lack as zeros."""
-    properties = dataset.id.get_create_plist()
-    if properties.get_layout() == h5d.VIRTUAL:
-        folder = os.path.dirname(os.path.abspath(dataset.file.filename))
-        sources = {(one.file_name, one.dset_name) for one in dataset.virtual_sources()}
-        found = [_virtual_source(dataset, folder, *source, what) for source in sorted(sources)]
-        return sorted({path for paths in found for path in paths})
-    if not properties.get_external_count():
-        return []
-    paths, needed = [], dataset.size * dataset.id.get_type().get_size()
-    for name, offset, size in dataset.external or ():
-        prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
-        path = os.path.abspath(os.path.join(prefix, name))
-        if needed > 0:
-            if not os.path.isfile(path) or os.path.getsize(path) < offset + min(size, needed):
-                raise DataFileError(f"{what} is stored in {path}, which is missing or cut short")
-            paths.append(path)
-        needed -= size
-    return paths
-
-
-def _virtual_source(
-    dataset: h5py.Dataset, folder: str, name: str, key: str, what: str
-) -> list[str]:
-    if "%b" in name + key:  # A numbered series, whose extent is as much of it as exists.
-        return []
-    name, key = name.replace("%%", "%"), key.replace("%%", "%")
-    if name == ".":
-        if key in dataset.file:
-            return []
-        raise DataFileError(f"{what} is virtual, and its source {key!r} is gone")
-    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", folder).split(os.pathsep)
-    relative = os.path.basename(name) if os.path.isabs(name) else name
-    places = [os.path.join(prefix, relative) for prefix in (*filter(None, prefixes), folder, "")]
-    path = next(filter(os.path.isfile, [name, *places] if os.path.isabs(name) else places), None)
-    if path is None:
-        raise DataFileError(f"{what} is virtual, and its source file {name} is gone")
-    try:
-        with h5py.File(path, "r") as source:
-            return [os.path.abspath(path), *companions(source[key], what)]
-    except (OSError, KeyError) as error:
-        raise DataFileError(
-            f"{what} is virtual, and its source {key!r} in {path} cannot be read: {error}"
-        ) from None

@@ -46,9 +46,10 @@ class _Retyped(ChunkedArray):
 def _open(scan: "Members", row: int, dtype: np.dtype[Any]) -> ChunkedArray:
     """One member as an array of its own."""
     file, path = scan.file, scan.paths[row]
-    what, stored = f"{path!r} in {file.path}", Stored(file, path, [])
+    what = f"{path!r} in {file.path}"
     with file.naming_faults(repr(path)):
         dataset = file.h5()[path]
+        stored = Stored(file, path, dataset, file)
         is_at_home = dataset.id.fileno == file.h5().id.fileno
         index = choose_route(dataset, file, what).chunks if is_at_home else None
         array = (

@@ -18,18 +18,15 @@ from easyloader.order.grid import Grid, Ints
 from easyloader.storage.cache import measured_row_bytes
 from easyloader.storage.chunks import ChunkedArray
 from easyloader.storage.hdf5.chunked import DirectChunks
+from easyloader.storage.hdf5.companions import Companions
 from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.hdf5.index import INDIRECT
-from easyloader.storage.hdf5.layout import (
-    Extent,
-    companions,
-    extent_of,
-    require_bounded_chunks,
-)
+from easyloader.storage.hdf5.layout import Extent, extent_of, require_bounded_chunks
 from easyloader.storage.hdf5.member_parts import MemberRows
 from easyloader.storage.hdf5.paths import natural_order
 from easyloader.storage.hdf5.routes import choose_route
 from easyloader.storage.hdf5.sliced import Stored, mend_byte_order, require_filters
+from easyloader.storage.sources import Identity
 from easyloader.threads import run_all
 
 _SAMPLED = 32
@@ -76,6 +73,8 @@ class Members:
         self.names: list[str] = []
         #: The distinct pairs of type and shape, and which of them each member has.
         self.forms: list[tuple[np.dtype[Any], tuple[int, ...]]] = []
+        #: The identities of the other files that hold members' values.
+        self._others: list[str | int] = []
         with file.naming_faults(f"key {key!r}"):
             self._scan(file.h5(), paths, names)
         if not self.paths:
@@ -107,7 +106,8 @@ class Members:
         if shape is None:
             raise ValueError(f"{what} is an empty dataset with no shape")
         wrapped = h5py.Dataset(dataset)
-        companions(wrapped, what)
+        self.file.require_own(dataset, what)
+        self._others += Companions(wrapped, what, self.file).identity
         require_bounded_chunks(wrapped, what)
         return Extent(INDIRECT, dtype.base, shape + dtype.shape)
 
@@ -153,11 +153,16 @@ class Members:
         _, index = choose_route(dataset, file, f"{path!r} in {file.path}")
         if index is None or file.bytes is None or INDIRECT in index.addresses:
             return False
-        array = DirectChunks(Stored(file, path, []), file.bytes, dataset, index)
+        array = DirectChunks(Stored(file, path, dataset, file), file.bytes, dataset, index)
         bands = Grid.regular(len(array), array.band_rows)
         starts, stops = bands.bounds(np.arange(len(bands)))
         run_all(array.row_tasks(starts, stops, values, starts), array.threads)
         return True
+
+    @property
+    def identity(self) -> Identity | None:
+        own = self.file.identity
+        return own and (*own, *self.paths, *self._others)
 
     def first_with(self, form_number: int) -> str:
         return (
@@ -168,11 +173,12 @@ class Members:
 class _MemberArray(ChunkedArray):
     """The members of one file as an array, each a chunk of one row."""
 
-    threads = 1
-
     def __init__(self, members: Members, dtype: np.dtype[Any], shape: tuple[Any, ...]) -> None:
         self._members, self._value_type, self._ragged = members, dtype, None in shape
-        self.may_change, length = members.file.may_change, len(members.paths)
+        self.may_change, length = members.file.values_may_change, len(members.paths)
+        self.identity = members.identity and (*members.identity, dtype.str, str(shape))
+        if members.file.bytes is not None and INDIRECT not in members.addresses:
+            self.in_flight = members.file.bytes.in_flight
         row_type, row_shape = (np.dtype(object), ()) if self._ragged else (dtype, shape)
         super().__init__((length, *row_shape), row_type, (1, *row_shape))
         sizes = np.array([math.prod(shape) for _, shape in members.forms])[members.form_numbers]
@@ -181,6 +187,10 @@ class _MemberArray(ChunkedArray):
             rows = range(0, length, -(-length // _SAMPLED))
             item_bytes = max(measured_row_bytes(members.read(row).ravel()) for row in rows)
         self.row_bytes = max(1, int(sizes.mean() * item_bytes)) + OBJECT_BYTES * self._ragged
+
+    @property
+    def threads(self) -> int:
+        return self.in_flight
 
     def read_chunks(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:
         members, dtype = self._members, self._value_type

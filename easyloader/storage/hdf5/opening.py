@@ -13,17 +13,24 @@ from easyloader.order.grid import Ints
 from easyloader.storage.chunks import ChunkedArray
 from easyloader.storage.hdf5.chunked import DirectChunks
 from easyloader.storage.hdf5.files import DataFile
-from easyloader.storage.hdf5.layout import ReadPath, companions, extent_of
+from easyloader.storage.hdf5.layout import ReadPath, extent_of
 from easyloader.storage.hdf5.paths import PathLike, expand_pattern
 from easyloader.storage.hdf5.routes import choose_route
 from easyloader.storage.hdf5.sliced import SlicedDataset, Stored, require_filters
-from easyloader.storage.mapped import Held, Mapped
+from easyloader.storage.mapped import Fetched, Held, Mapped
+from easyloader.storage.remote import connect_all, expand_url, is_url
 from easyloader.storage.sources import ByteSource
 
 DataPath: TypeAlias = PathLike | h5py.File | Iterable[PathLike | h5py.File]
 
 #: From this many files, reading each once beats visiting all of them for every slab.
 _MANY_FILES = 8
+
+
+def _sources(entry: Any, storage_options: Mapping[str, Any] | None) -> list[Any]:
+    if isinstance(entry, h5py.File | ByteSource):
+        return [entry]
+    return expand_url(entry, storage_options or {}) if is_url(entry) else expand_pattern(entry)
 
 
 class FileSet:
@@ -39,7 +46,7 @@ class FileSet:
         self.files: list[DataFile] = []
         self._linked: dict[str, DataFile] = {}
         self.read_paths: dict[str, ReadPath] = {}
-        single = isinstance(data_path, str | bytes | os.PathLike | h5py.File)
+        single = isinstance(data_path, str | bytes | os.PathLike | h5py.File | ByteSource)
         if not single and (
             not isinstance(data_path, Iterable) or isinstance(data_path, h5py.HLObject | io.IOBase)
         ):
@@ -47,9 +54,11 @@ class FileSet:
                 f"data_path must be a path, paths or an h5py.File, not {data_path!r:.80}"
             )
         entries: Any = [data_path] if single else data_path
+        sources: list[Any] = []
         for entry in entries:
-            sources = [entry] if isinstance(entry, h5py.File) else expand_pattern(entry)
-            self.files.extend(DataFile(source, locking) for source in sources)
+            sources += _sources(entry, storage_options)
+        connect_all(sources)
+        self.files.extend(DataFile(source, locking) for source in sources)
         if not self.files:
             raise ValueError("data_path lists no files")
         self._holds_files = len(self.files) > _MANY_FILES and (
@@ -75,10 +84,15 @@ class FileSet:
     def open_dataset(
         self, file: DataFile, key: str, found: h5py.h5d.DatasetID
     ) -> Column | ChunkedArray:
-        home, what = self._home(file, found), f"key {key!r} in {file.path}"
+        what = f"key {key!r} in {file.path}"
+        file.require_own(found, what)
+        home = self._home(file, found)
         if home.bytes is not None and found.rank and (extent := extent_of(found, home.size)):
-            self.read_paths.setdefault(key, ReadPath("mapped", "it is contiguous"))
             address, dtype, shape = extent
+            if home.is_remote:
+                self.read_paths.setdefault(key, ReadPath("chunked", "it is contiguous and remote"))
+                return Fetched(home.bytes, shape[0], Spec.plain(dtype, shape[1:]), address)
+            self.read_paths.setdefault(key, ReadPath("mapped", "it is contiguous"))
             return self._mapped(key, home.bytes, dtype, shape, np.array([address]), shape[0])
         dataset = h5py.Dataset(found, readonly=not home.may_change)
         if not dataset.shape:
@@ -87,7 +101,7 @@ class FileSet:
             dtype = dataset.dtype
         except (TypeError, ValueError) as error:
             raise ValueError(f"{what} has a type that NumPy lacks: {error}") from None
-        stored = Stored(file, key, companions(dataset, what) + [home.path] * (home is not file))
+        stored = Stored(file, key, dataset, home)
         read_path, index = choose_route(dataset, home, what)
         if key not in self.read_paths or read_path.path == "h5py":
             self.read_paths[key] = read_path

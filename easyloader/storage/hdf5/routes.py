@@ -43,11 +43,12 @@ def choose_route(dataset: h5py.Dataset, home: DataFile, what: str) -> Route:
 def _chunked_route(dataset: h5py.Dataset, source: ByteSource) -> Route:
     filters = filters_of(dataset)
     index = ChunkIndex(dataset, source.size, filtered=bool(filters))
-    _compare_with_h5py(dataset, index, source)
+    if not source.is_remote:  # It would fetch chunks that no batch needs.
+        _compare_with_h5py(dataset, index, source)
     indirect = np.count_nonzero(index.addresses == INDIRECT)
     if not filters and not indirect and dataset.chunks[1:] == dataset.shape[1:]:
         reason = "its chunks hold whole rows, uncompressed"
-        return Route(ReadPath("mapped", reason), index)
+        return Route(ReadPath("chunked" if source.is_remote else "mapped", reason), index)
     reason = f"its chunks are {' + '.join(map(str, filters))}" if filters else "it is in tiles"
     if indirect:
         reason += f"; h5py reads {indirect} that are unwritten or at an edge"

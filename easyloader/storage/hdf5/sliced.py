@@ -15,9 +15,10 @@ from easyloader.columns.converted import each_item
 from easyloader.errors import DataFileError
 from easyloader.storage.cache import measured_row_bytes
 from easyloader.storage.chunks import SlicedArray
+from easyloader.storage.hdf5.companions import Companions
 from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.hdf5.layout import filters_of
-from easyloader.storage.local import Stamp
+from easyloader.storage.sources import Identity
 
 #: Data without chunks is read this much at a time, which costs about as much as asking h5py for
 #: anything at all. Seeded orders under "auto" depend on it, and on the sampling below.
@@ -25,13 +26,20 @@ _BAND_BYTES = 1 << 15
 _SAMPLED_PLACES, _SAMPLED_ROWS = 8, 8
 
 
+def _always_skipped(dataset: h5py.Dataset, bit: int) -> bool:
+    """Whether chunks were written, all without an optional filter that their writer lacked too."""
+    masks: set[int] = set()
+    dataset.id.chunk_iter(lambda chunk: masks.add(chunk.filter_mask))
+    return bool(masks) and all(mask >> bit & 1 for mask in masks)
+
+
 def require_filters(dataset: h5py.Dataset, what: str) -> None:
     """Load the plugins that a dataset's filters need, or say what to install."""
-    for one in filters_of(dataset):
+    for bit, one in enumerate(filters_of(dataset)):
         if not h5py.h5z.filter_avail(one.code):
             with suppress(ImportError):
                 importlib.import_module("hdf5plugin")
-            if not h5py.h5z.filter_avail(one.code):
+            if not h5py.h5z.filter_avail(one.code) and not _always_skipped(dataset, bit):
                 raise DataFileError(
                     f"{what} needs the {one} filter, which HDF5 lacks here; "
                     "most come with: pip install hdf5plugin"
@@ -66,26 +74,33 @@ def mend_byte_order(values: Array, dtype: np.dtype[Any]) -> None:
 class Stored:
     """A dataset, found again in each process, and the files whose change would falsify it."""
 
-    def __init__(self, file: DataFile, key: str, others: list[str]) -> None:
-        self.file, self.key = file, key
-        self._others = {} if file.may_change else {path: Stamp.of(path) for path in others}
+    def __init__(self, file: DataFile, key: str, dataset: h5py.Dataset, home: DataFile) -> None:
+        self.file, self.key, self._dtype = file, key, dataset.dtype.base
+        self._companions = Companions(dataset, f"key {key!r} in {file.path}", file, home)
+        address, others = h5py.h5o.get_info(dataset.id).addr, self._companions.identity
+        self.identity: Identity | None = file.identity and (*file.identity, address, *others)
 
     def read(self, region: tuple[slice, ...]) -> Array:
         rows = region[0]
         what = f"rows {rows.start} to {rows.stop - 1} of key {self.key!r}"
         opened = self.file.opened()
+
+        def find() -> h5py.Dataset:
+            dataset = opened.h5[self.key]
+            require_filters(dataset, f"key {self.key!r} in {self.file.path}")
+            return dataset
+
         with self.file.naming_faults(what):
-            if (dataset := opened.datasets.get(self.key)) is None:
-                dataset = opened.h5[self.key]
-                require_filters(dataset, f"key {self.key!r} in {self.file.path}")
-                opened.datasets[self.key] = dataset
-            values: Array = dataset[region[: dataset.ndim]]
+            if self._companions.are_many:
+                values = self._companions.read_in_parts(find, region)
+            else:
+                if (dataset := opened.datasets.get(self.key)) is None:
+                    dataset = opened.datasets[self.key] = find()
+                values = dataset[region[: dataset.ndim]]
             self.file.check()  # h5py reads what was cut off as zeros.
-            for path, stamp in self._others.items():
-                if Stamp.of(path) != stamp:
-                    raise DataFileError(f"{path}, which holds {what}, changed after it was opened")
+            self._companions.check(find)
         if values.dtype.hasobject:
-            mend_byte_order(values, dataset.dtype.base)
+            mend_byte_order(values, self._dtype)
         return values
 
 
@@ -100,7 +115,8 @@ class SlicedDataset(SlicedArray):
 
     def __init__(self, stored: Stored, dataset: h5py.Dataset) -> None:
         shape, dtype, chunk_shape = geometry(dataset)
-        self._stored, self.may_change = stored, stored.file.may_change
+        self._stored, self.may_change = stored, stored.file.values_may_change
+        self.identity = stored.identity
         row_bytes = max(1, math.prod(shape[1:]) * dtype.itemsize)
         if dtype.hasobject and dataset.size:
             row_bytes = self._sample_row_bytes(len(dataset))

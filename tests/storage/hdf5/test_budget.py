@@ -1,6 +1,5 @@
 """How much is decoded, and how well it is mixed, within a memory budget."""
 
-import resource
 import warnings
 
 import h5py
@@ -176,6 +175,7 @@ def test_a_small_sample_of_a_contiguous_file_leaves_the_rest_on_disk(path):
     write_h5(path, x=np.ones((1 << 14, 1024), "i4"))
     if not drop_pages(path):
         pytest.skip("this file system cannot drop a file's pages")
+    resource = pytest.importorskip("resource")
     before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
     options = {"grain_size": "auto", "sample_fraction": 0.01}
     assert len(torch.cat(list(H5DataLoader(path, "x", batch_size=64, shuffle=True, **options))))

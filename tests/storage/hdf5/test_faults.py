@@ -1,6 +1,7 @@
 import gc
 import os
 import pickle
+import re
 import threading
 import zlib
 from itertools import islice
@@ -42,7 +43,10 @@ def test_a_file_that_changes_gives_the_original_rows_or_an_error(path, layout, h
     dataset = H5Dataset(path, "x", memory_budget=20_000)
     pickled, batches = pickle.dumps(dataset), iter(DataLoader(dataset, 100, return_ids=True))
     next(batches)
-    harm(path)
+    try:
+        harm(path)
+    except PermissionError:
+        pytest.skip("Windows lets nothing do this to an open file")
     try:
         for batch, ids in batches:
             np.testing.assert_array_equal(batch, features(ids))
@@ -76,7 +80,7 @@ def test_a_damaged_chunk_fails_its_own_batch_and_no_other(path, codec, change):
     damage(path, 70, change)
     batches = iter(H5DataLoader(path, "x", batch_size=100))
     assert [next(batches)[0, 0] for _ in range(70)] == [15 * batch for batch in range(70)]
-    with pytest.raises(DataFileError, match=rf"rows 7000 to 7099 of key 'x' in {path}"):
+    with pytest.raises(DataFileError, match=re.escape(f"rows 7000 to 7099 of key 'x' in {path}")):
         next(batches)
     assert len(list(batches)) == 19
 
@@ -86,7 +90,7 @@ def test_damage_that_h5py_finds_is_named_too(path):
         path, {"chunks": (100, 3), "scaleoffset": 2, "compression": "gzip"}, x=features(range(300))
     )
     damage(path, 1, lambda data: data[:-9])
-    with pytest.raises(DataFileError, match=rf"rows 100 to 199 of key 'x' in {path}"):
+    with pytest.raises(DataFileError, match=re.escape(f"rows 100 to 199 of key 'x' in {path}")):
         H5Dataset(path, "x")[150]
 
 
@@ -128,6 +132,7 @@ def test_without_a_lease_no_thread_reads_a_mapping_that_the_loop_could_truncate(
         return with_mapping(file, noted, **options)
 
     monkeypatch.setattr(system, "take_lease", lambda descriptor: False)
+    monkeypatch.setattr(system, "MAPPINGS_KEEP_THEIR_FILE", False)
     monkeypatch.setattr(LocalFile, "with_mapping", watched)
     assert len(list(islice(DataLoader(build(path), 1), 4))) == 4
     assert readers == {threading.current_thread()}
@@ -197,7 +202,7 @@ def test_close_frees_the_file_from_workers_and_beside_an_idle_subset(path, layou
 def test_abandoned_loops_and_datasets_leave_nothing_behind(path, layout):
     write_h5(path, layout, x=features(range(30_000)))
     gc.collect()
-    before = threading.active_count(), psutil.Process().num_fds()
+    before = threading.active_count(), len(psutil.Process().open_files())
     loader = H5DataLoader(
         path, "x", batch_size=10, shuffle=True, grain_size="auto", memory_budget=90_000
     )
@@ -206,11 +211,12 @@ def test_abandoned_loops_and_datasets_leave_nothing_behind(path, layout):
             break
     assert threading.active_count() == before[0]
     del loader
-    assert psutil.Process().num_fds() == before[1]
+    assert len(psutil.Process().open_files()) == before[1]
 
 
 @pytest.mark.filterwarnings("ignore:this data does not fit")
 def test_500_files_under_64_descriptors(tmp_path):
+    pytest.importorskip("resource")
     for number in range(500):
         rows = np.arange(number * 4, number * 4 + 4)
         with h5py.File(tmp_path / f"{number}.h5", "w") as file:

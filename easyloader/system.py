@@ -172,19 +172,18 @@ def require_room(path: str, descriptor: int, growth: int, written: int) -> None:
 
     The two differ where the bytes fill a hole that the file already has.
     """
-    written = max(growth, written)
     size = os.fstat(descriptor).st_size
     if resource is not None and 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < size + growth:
         raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), path)
     with suppress(FileNotFoundError):  # It has been moved.
         usage = shutil.disk_usage(os.path.dirname(path))
-        if usage.total and usage.free < written:
+        if usage.total and usage.free < max(growth, written):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
     if hasattr(os, "posix_fallocate"):  # Only asking for the room reveals a quota.
         try:
-            os.posix_fallocate(descriptor, size, growth)
+            os.posix_fallocate(descriptor, size, written)
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise OSError(error.errno, error.strerror, path) from None
         finally:
             os.ftruncate(descriptor, size)

@@ -1,20 +1,17 @@
 """A chart of one sweep."""
 
 import os
-from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
+from easyloader.bench.results import WELL_MIXED, Benchmark
 from easyloader.storage.hdf5.paths import PathLike
-
-if TYPE_CHECKING:
-    from easyloader.bench.sweep import Benchmark
 
 _RECOMMENDED, _OURS, _REFERENCE = "#1a7f37", "#4c78a8", "#9a9a9a"
 
 
-def draw(benchmark: "Benchmark", path: PathLike) -> None:
+def draw(benchmark: Benchmark, path: PathLike) -> None:
     results = benchmark["results"]
     mixed = [one for one in results if one["mixing"] is not None]
     figure = Figure(figsize=(10 if mixed else 7.5, 1.6 + 0.42 * len(results)), layout="constrained")
@@ -25,16 +22,16 @@ def draw(benchmark: "Benchmark", path: PathLike) -> None:
         _REFERENCE
         if one["grain_size"] is None
         else _RECOMMENDED
-        if one["grain_size"] == benchmark["recommended"]
+        if (one["grain_size"], one["staged"])
+        == (benchmark["recommended"], benchmark["recommends_staging"])
         else _OURS
         for one in results
     ]
-    names = [
-        one["name"] + (f" ({benchmark['auto_grain']:,})" if one["grain_size"] == "auto" else "")
-        for one in results
-    ]
+    names = [one["name"] for one in results]
     rates = [max(one["rows_per_s"], 1) for one in results]
-    bars = axes[0].barh(names, rates, color=colours, log=True)
+    below = [rate - max(one["lowest"], 1) for rate, one in zip(rates, results, strict=True)]
+    above = [max(one["highest"], 1) - rate for rate, one in zip(rates, results, strict=True)]
+    bars = axes[0].barh(names, rates, xerr=[below, above], color=colours, log=True, capsize=2)
     short = EngFormatter(places=1, sep="")
     axes[0].bar_label(
         bars,
@@ -52,13 +49,15 @@ def draw(benchmark: "Benchmark", path: PathLike) -> None:
     if mixed:
         bars = axes[1].barh(names[: len(mixed)], [one["mixing"] for one in mixed], color=colours)
         axes[1].bar_label(bars, fmt="%.2f", padding=4, fontsize=9)
-        axes[1].set(xlabel="mixing (1 is a full shuffle's)", xlim=(0, 1.25))
+        axes[1].axvline(WELL_MIXED, color="black", linestyle=":", linewidth=1)
+        axes[1].set(xlabel=f"mixing (dotted: {WELL_MIXED} of a full shuffle's)", xlim=(0, 1.25))
     for one in axes:
         one.spines[["top", "right"]].set_visible(False)
     cache = "cold" if benchmark["cold"] else "warm"
     figure.suptitle(
         f"{os.path.basename(benchmark['path'])}: batches of {benchmark['batch_size']}, "
-        f"{cache} cache; recommended: grain_size={benchmark['recommended']}",
+        f"{cache} cache; recommended: grain_size={benchmark['recommended']!r}"
+        + (" with cache_dir" if benchmark["recommends_staging"] else ""),
         parse_math=False,
     )
     figure.savefig(path, dpi=110)

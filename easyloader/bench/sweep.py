@@ -3,102 +3,42 @@
 import os
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from itertools import islice
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 import h5py
 import numpy as np
-import torch
 
+from easyloader.bench.per_item import per_item_rate
+from easyloader.bench.results import Benchmark, Grain, Measurement, recommend
 from easyloader.bench.timing import drop_pages, in_turn, label_entropy, rate_of, sequential_read
 from easyloader.dataset import H5Dataset
 from easyloader.dataset.labels import codes_of
 from easyloader.errors import require, whole_number
 from easyloader.loader import DataLoader
 from easyloader.prefetch import TimedOut
+from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.hdf5.paths import PathLike
 from easyloader.storage.hdf5.source import Source, csr_shape
 from easyloader.storage.ledger import DEFAULT_BUDGET
 from easyloader.tree import leaves
 
-Grain = int | Literal["auto"]
-
-_ROUNDS, _MIXED_BATCHES, _QUANTILES = 5, 200, 10
-_WELL_MIXED = 0.97
-#: A finer shuffle is worth this much of the best rate.
-_NEARLY_AS_FAST = 0.8
-PER_ITEM, SEQUENTIAL = "torch DataLoader, per item", "sequential read"
-
-
-class Measurement(TypedDict):
-    name: str
-    #: None for the two references.
-    grain_size: Grain | None
-    rows_per_s: float
-    lowest: float
-    highest: float
-    #: Of decoded rows; for the sequential read, of the file.
-    mb_per_s: float
-    #: Label entropy within a batch, as a share of a full shuffle's.
-    mixing: float | None
+_FEWEST_ROUNDS, _ROUNDS, _MIXED_BATCHES, _QUANTILES = 3, 5, 200, 10
+#: However short a trial, a batch may take this long before the reader counts as stalled.
+_PATIENCE_SECONDS = 2
+PER_ITEM, SEQUENTIAL, STAGED = (
+    "torch DataLoader, per item",
+    "sequential read",
+    "grain_size=1, cache_dir",
+)
 
 
-class Benchmark(TypedDict):
-    """What :func:`bench_h5` returns."""
-
-    path: str
-    keys: list[str]
-    rows: int
-    batch_size: int
-    cold: bool
-    auto_grain: int
-    results: list[Measurement]
-    recommended: Grain
-    notes: list[str]
-
-
-class _PerItem(torch.utils.data.Dataset[Any]):
-    """The dataset that people write by hand. It stops reading at a deadline, even in mid-batch."""
-
-    def __init__(
-        self, file: h5py.File, keys: list[str], names: Sequence[Any], seconds: float
-    ) -> None:
-        self._readers = [self._reader(file, key, names) for key in keys]
-        self._length, self.count, self._deadline = len(names), 0, time.perf_counter() + seconds
-
-    @staticmethod
-    def _reader(file: h5py.File, key: str, names: Sequence[Any]) -> Callable[[int], Any]:
-        if key not in file:
-            before, *_, after = key.split("*")
-            path = f"{before[: before.rfind('/') + 1]}%s{after[len(after.split('/')[0]) :]}"
-            return lambda row: file[path.replace("%s", names[row])][()]
-        node = file[key]
-        if isinstance(node, h5py.Group):
-            indptr, data, indices = node["indptr"][:], node["data"], node["indices"]
-            return lambda row: (
-                data[indptr[row] : indptr[row + 1]],
-                indices[indptr[row] : indptr[row + 1]],
-            )
-        return node.__getitem__
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __getitem__(self, row: int) -> Any:
-        if self.count and time.perf_counter() > self._deadline:
-            raise TimedOut
-        self.count += 1
-        return [read(row) for read in self._readers]
-
-
-def _collate(samples: list[Any]) -> Any:
-    try:
-        return torch.utils.data.default_collate(samples)
-    except (TypeError, ValueError, RuntimeError):  # Such as ragged rows, which stay a list.
-        return samples
+def _unchanged(batch: Any) -> Any:
+    """A transform, without which no worker would be started."""
+    return batch
 
 
 def _main_keys(source: Source) -> list[str]:
@@ -113,36 +53,64 @@ def _main_keys(source: Source) -> list[str]:
 
 class _Sweep:
     def __init__(
-        self, path: PathLike, keys: Sequence[str] | None, batch_size: int, budget: int
+        self,
+        path: PathLike,
+        keys: Sequence[str] | None,
+        batch_size: int,
+        workers: int,
+        budget: int,
+        storage_options: Mapping[str, Any] | None,
     ) -> None:
-        with closing(Source(path, None, budget)) as source:
-            self.path = source.only_file().path
+        with closing(Source(path, None, budget, storage_options)) as source:
+            file = source.only_file()
             self.keys = list(keys or _main_keys(source))
-        self._batch_size, self._budget = batch_size, budget
+        if file.bytes is None:
+            raise ValueError(f"{file.path} is open for writing; close it first")
+        self.name, self.bytes = file.path, file.bytes
+        self._path, self._storage_options = path, storage_options
+        self._batch_size, self._workers, self._budget = batch_size, workers, budget
         with self._dataset("auto") as dataset:
             self.rows, self.auto_grain = len(dataset), dataset.grain_size
             self.row_bytes = sum(column.row_bytes for column in leaves(dataset._table.fields))
+            self.can_be_staged = bool(dataset._resources.ledger.fit.cached)
             self._names: Any = (
                 dataset.ids if any("*" in key for key in self.keys) else range(self.rows)
             )
         if not self.rows:
-            raise ValueError(f"{self.path} has no rows to load")
+            raise ValueError(f"{self.name} has no rows to load")
 
-    def _dataset(self, grain: Grain, keys: list[str] | None = None) -> H5Dataset:
+    def _dataset(
+        self, grain: Grain, keys: list[str] | None = None, cache_dir: PathLike | None = None
+    ) -> H5Dataset:
         return H5Dataset(
-            self.path,
+            self._path,
             keys or self.keys,
+            storage_options=self._storage_options,
             grain_size=grain,
             memory_budget=self._budget,
             shuffle_seed=0,
+            cache_dir=cache_dir,
         )
 
-    def ours(self, grain: Grain, seconds: float, before: Callable[[], Any]) -> float:
-        with self._dataset(grain) as dataset, warnings.catch_warnings():
+    def stage(self, cache_dir: PathLike, report: Callable[[str, int, int], None]) -> float:
+        """The seconds that it takes to read every row into the cache."""
+        began = time.perf_counter()
+        with self._dataset(1, cache_dir=cache_dir) as dataset:
+            loader = DataLoader[Any](dataset, self._batch_size)
+            for done, _ in enumerate(loader, 1):
+                report("staging", done, len(loader))
+        return time.perf_counter() - began
+
+    def ours(
+        self, grain: Grain, cache_dir: PathLike | None, seconds: float, before: Callable[[], Any]
+    ) -> float:
+        with self._dataset(grain, cache_dir=cache_dir) as dataset, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "this data does not fit")
-            loader = DataLoader[Any](
-                dataset, self._batch_size, True, num_workers=1, timeout=seconds
-            )
+            # torch allows a timeout only with workers, which would take longer than it to start.
+            options: dict[str, Any] = {"num_workers": 1, "timeout": max(seconds, _PATIENCE_SECONDS)}
+            if self._workers:
+                options = {"num_workers": self._workers, "transform": _unchanged}
+            loader = DataLoader[Any](dataset, self._batch_size, True, **options)
             before()
             delivered, began = 0, time.perf_counter()
 
@@ -157,24 +125,24 @@ class _Sweep:
             return delivered / (time.perf_counter() - began)
 
     def per_item(self, seconds: float, before: Callable[[], Any]) -> float:
-        with h5py.File(self.path) as file:
-            before()
-            began, dataset = time.perf_counter(), _PerItem(file, self.keys, self._names, seconds)
-            # Drawn with replacement, since listing a huge file's rows would take all of the time.
-            sampler = torch.utils.data.RandomSampler(dataset, True, generator=torch.Generator())
-            options: dict[str, Any] = {
-                "sampler": sampler,
-                "collate_fn": _collate,
-                "generator": torch.Generator(),
-            }
-            with suppress(TimedOut):
-                for _ in torch.utils.data.DataLoader(dataset, self._batch_size, **options):
-                    pass
-            return dataset.count / (time.perf_counter() - began)
+        file = DataFile(self.bytes if self.bytes.is_remote else self.name)
+        before()
+        return per_item_rate(file, self.keys, self._names, self._batch_size, self._workers, seconds)
 
     def sequential(self, seconds: float, before: Callable[[], Any]) -> float:
         before()
-        return sequential_read(self.path, seconds) * self.rows / os.path.getsize(self.path)
+        return sequential_read(self.bytes, seconds) * self.rows / self.bytes.size
+
+    def line(self, grain: Grain, cache_dir: PathLike | None) -> str:
+        """Python that builds a loader with these settings."""
+        options = {"batch_size": self._batch_size, "shuffle": True, "grain_size": grain}
+        if self._budget != DEFAULT_BUDGET:
+            options["memory_budget"] = self._budget
+        if cache_dir is not None:
+            options["cache_dir"] = os.path.abspath(os.path.expanduser(cache_dir))
+        written = ", ".join(f"{name}={value!r}" for name, value in options.items())
+        loader = f"H5DataLoader({self.name!r}, {self.keys!r}, {written})"
+        return f"from easyloader import H5DataLoader; loader = {loader}"
 
     def mixing(self, label: str, grains: Sequence[Grain]) -> dict[Grain, float]:
         entropies = {}
@@ -206,21 +174,6 @@ class _Sweep:
         return {grain: entropy / full if full else 1.0 for grain, entropy in entropies.items()}
 
 
-def _recommend(results: list[Measurement]) -> Grain:
-    """The finest shuffle that is nearly as fast as any that mixes well."""
-    ours = [one for one in results if one["grain_size"] is not None]
-    mixed = [
-        one
-        for one in ours
-        if one["grain_size"] == 1
-        or (one["grain_size"] == "auto" if one["mixing"] is None else one["mixing"] >= _WELL_MIXED)
-    ]
-    mixed = mixed or [max(ours, key=lambda one: (one["mixing"] or 0, one["rows_per_s"]))]
-    best = max(one["rows_per_s"] for one in mixed)
-    fast = [one["grain_size"] for one in mixed if one["rows_per_s"] >= _NEARLY_AS_FAST * best]
-    return min(filter(None, fast), key=lambda grain: 1.5 if grain == "auto" else grain)
-
-
 def bench_h5(
     path: PathLike,
     keys: str | Sequence[str] | None = None,
@@ -233,11 +186,14 @@ def bench_h5(
     seconds: float = 30,
     memory_budget: int = DEFAULT_BUDGET,
     progress: Callable[[str, int, int], None] | None = None,
+    workers: int = 0,
+    cache_dir: PathLike | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Benchmark:
     """Measure a first shuffled epoch of a file at several grain sizes, and recommend one.
 
     Args:
-        path: The HDF5 file.
+        path: The HDF5 file, or its URL.
         keys: What to load. By default, the largest top-level dataset and those of its length.
         batch_size: The rows in a batch.
         grain_sizes: The settings to try.
@@ -247,6 +203,10 @@ def bench_h5(
         seconds: About how long to take in all.
         memory_budget: As for a dataset.
         progress: Called with the stage, how much of it is done, and its total.
+        workers: Send batches through this many worker processes.
+        cache_dir: Stage the rows in this folder, however long that takes, and time a uniform
+            shuffle from it too.
+        storage_options: For a URL, passed to fsspec.
     """
     if plot is not None:
         require("matplotlib", "matplotlib", "--plot")
@@ -258,58 +218,74 @@ def bench_h5(
         one if one == "auto" else whole_number("a grain size", one)
         for one in dict.fromkeys(grain_sizes)
     ]
-    began, notes = time.perf_counter(), []
+    report = progress or (lambda *_: None)
     sweep = _Sweep(
         path,
         [keys] if isinstance(keys, str) else keys,
         whole_number("batch_size", batch_size),
+        whole_number("workers", workers, minimum=0),
         memory_budget,
+        storage_options,
     )
-    mixing = {} if label is None else sweep.mixing(label, grains)
-    if cold and not drop_pages(sweep.path):
+    notes = []
+    if cache_dir is not None and not sweep.can_be_staged:
+        cache_dir = None
+        notes.append("these keys are read straight from the file, so cache_dir has nothing to keep")
+    staging_seconds = None if cache_dir is None else sweep.stage(cache_dir, report)
+    began = time.perf_counter()
+    mixing = {} if label is None else sweep.mixing(label, list(dict.fromkeys([*grains, 1])))
+    if cold and (sweep.bytes.is_remote or not drop_pages(sweep.name)):
         cold = False
         notes.append(
             "this file's pages cannot be dropped from the cache here, so the cache is warm"
         )
-    if not cold:
-        sequential_read(sweep.path, seconds / 6)
+    if not cold and not sweep.bytes.is_remote:
+        sequential_read(sweep.bytes, seconds / 6)
     left = max(seconds - (time.perf_counter() - began), seconds / 2)
 
     def before() -> None:
-        if progress is not None:
-            progress("timing", int(100 * min((time.perf_counter() - began) / seconds, 1)), 100)
+        report("timing", int(100 * min((time.perf_counter() - began) / seconds, 1)), 100)
         if cold:
-            drop_pages(sweep.path)
+            drop_pages(sweep.name)
 
+    settings: dict[str, Grain] = {f"grain_size={grain}": grain for grain in grains}
     runs: dict[str, Callable[..., float]] = {
-        f"grain_size={grain}": partial(sweep.ours, grain) for grain in grains
+        name: partial(sweep.ours, grain, None) for name, grain in settings.items()
     }
+    if cache_dir is not None:
+        settings[STAGED], runs[STAGED] = 1, partial(sweep.ours, 1, cache_dir)
     runs |= {PER_ITEM: sweep.per_item, SEQUENTIAL: sweep.sequential}
-    rates = in_turn(
-        {name: partial(run, 0.9 * left / len(runs), before) for name, run in runs.items()},
-        _ROUNDS,
-        left,
-    )
+    each = 0.9 * left / len(runs) / _FEWEST_ROUNDS
+    trials = {name: partial(run, each, before) for name, run in runs.items()}
+    rates = in_turn(trials, _ROUNDS, left, _FEWEST_ROUNDS)
+    stored_row_bytes = sweep.bytes.size / sweep.rows
     results: list[Measurement] = [
         {
             "name": name,
-            "grain_size": grain,
+            "grain_size": settings.get(name),
+            "staged": name == STAGED,
             "rows_per_s": rate.median,
             "lowest": rate.lowest,
             "highest": rate.highest,
             "mb_per_s": rate.median
-            * (os.path.getsize(sweep.path) / sweep.rows if name == SEQUENTIAL else sweep.row_bytes)
+            * (stored_row_bytes if name == SEQUENTIAL else sweep.row_bytes)
             / 1e6,
-            "mixing": None if grain is None else mixing.get(grain),
+            "mixing": mixing.get(settings[name]) if name in settings else None,
         }
-        for (name, rate), grain in zip(rates.items(), [*grains, None, None], strict=True)
+        for name, rate in rates.items()
     ]
     if label is None:
         notes.append("without --label, only 1 and auto are known to mix a sorted file well")
+    if sweep.bytes.is_remote and (storage_options or sweep.name != path):
+        notes.append("the line below leaves out storage_options, and the URL's user and query")
+    best = recommend(results)
+    grain = settings[best["name"]]
     benchmark: Benchmark = {
-        "path": sweep.path, "keys": sweep.keys, "rows": sweep.rows, "batch_size": batch_size,
-        "cold": cold, "auto_grain": sweep.auto_grain, "results": results,
-        "recommended": _recommend(results), "notes": notes,
+        "path": sweep.name, "keys": sweep.keys, "rows": sweep.rows, "batch_size": batch_size,
+        "workers": workers, "cold": cold, "trials": rates[SEQUENTIAL].trials,
+        "auto_grain": sweep.auto_grain, "staging_seconds": staging_seconds, "results": results,
+        "recommended": grain, "recommends_staging": best["staged"],
+        "advice": sweep.line(grain, cache_dir if best["staged"] else None), "notes": notes,
     }  # fmt: skip
     if plot is not None:
         from easyloader.bench.plot import draw

@@ -5,13 +5,18 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
 from easyloader.columns.base import Array
 from easyloader.storage.hdf5.paths import PathLike
-from easyloader.system import is_cached
+from easyloader.storage.local import LocalFile
+from easyloader.storage.sources import ByteSource
+from easyloader.system import drop_pages
+
+__all__ = ["Rate", "Trial", "drop_pages", "in_turn", "label_entropy", "rate_of", "sequential_read"]
 
 _READ_BYTES = 1 << 22
 
@@ -26,10 +31,11 @@ class Rate:
     median: float
     lowest: float
     highest: float
+    trials: int = 1
 
     @classmethod
     def of(cls, rates: list[float]) -> "Rate":
-        return cls(statistics.median(rates), min(rates), max(rates))
+        return cls(statistics.median(rates), min(rates), max(rates), len(rates))
 
 
 def rate_of(
@@ -47,11 +53,11 @@ def rate_of(
 
 
 def in_turn(
-    trials: Mapping[str, Trial], rounds: int, seconds: float = float("inf")
+    trials: Mapping[str, Trial], rounds: int, seconds: float = float("inf"), fewest: int = 1
 ) -> dict[str, Rate]:
     """Run each trial once a round, so that a change in the machine's pace falls on all alike.
 
-    No round is begun that would not end within ``seconds``.
+    After the ``fewest``, no round is begun that would not end within ``seconds``.
     """
     began = time.perf_counter()
     rates: dict[str, list[float]] = {name: [] for name in trials}
@@ -59,28 +65,25 @@ def in_turn(
         for name, trial in trials.items():
             gc.collect()
             rates[name].append(trial())
-        if (time.perf_counter() - began) * (done + 1) / done > seconds:
+        if done >= fewest and (time.perf_counter() - began) * (done + 1) / done > seconds:
             break
     return {name: Rate.of(found) for name, found in rates.items()}
 
 
-def sequential_read(path: PathLike, seconds: float = float("inf")) -> float:
-    """Bytes a second, reading a file from its start."""
-    buffer = bytearray(_READ_BYTES)
-    with open(path, "rb", buffering=0) as file:
-        size = os.path.getsize(path)
-        return rate_of(lambda: iter(lambda: file.readinto(buffer), 0), _READ_BYTES, size, seconds)
+def sequential_read(file: PathLike | ByteSource, seconds: float = float("inf")) -> float:
+    """Bytes a second, reading a file from its start, with as many reads in flight as suit it."""
+    source = file if isinstance(file, ByteSource) else LocalFile(os.fspath(file), locks=False)
+    piece = _READ_BYTES if source.in_flight == 1 else source.merged_bytes // 4
+    memory = np.empty(min(piece * source.in_flight, source.size), np.uint8)
 
+    def read(first: int) -> None:
+        buffer = memory[: source.size - first]
+        starts = range(0, len(buffer), piece)
+        source.read_into([first + at for at in starts], [buffer[at : at + piece] for at in starts])
 
-def drop_pages(path: PathLike) -> bool:
-    """Remove one file from the page cache, and say whether it is now out of it."""
-    if not hasattr(os, "posix_fadvise"):
-        return False
-    with open(path, "rb") as file:
-        os.fdatasync(file)  # Pages that are not yet written would stay.
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # The probe reads one page.
-        return not is_cached(file.fileno(), max(os.path.getsize(path) - 1, 0) // 2)
+    with closing(source):
+        firsts = range(0, source.size, len(memory))
+        return rate_of(lambda: map(read, firsts), len(memory), source.size, seconds)
 
 
 def label_entropy(batches: Iterable[Array]) -> float:

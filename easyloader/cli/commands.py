@@ -23,7 +23,8 @@ app = typer.Typer(
 )
 
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Hdf5File = Annotated[Path, Argument(help="An HDF5 file.")]
+# Not a Path, which would drop a slash of a URL.
+Hdf5File = Annotated[str, Argument(help="An HDF5 file, or its URL.")]
 
 
 def _pairs(
@@ -142,6 +143,10 @@ def bench(
     ] = False,
     plot: Annotated[Path | None, Option(metavar="PNG", help="Save a chart.")] = None,
     seconds: Annotated[float, Option(metavar="S", help="About how long to take.")] = 30,
+    workers: Annotated[int, Option(metavar="N", help="Worker processes, for both loaders.")] = 0,
+    cache_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="Stage the rows here, and say whether that pays.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure how fast a file feeds training at several grain sizes, and recommend one."""
@@ -151,7 +156,7 @@ def bench(
     with display.progress_bar() as progress:
         result = easyloader.bench_h5(
             file, key, batch_size=batch_size, grain_sizes=grains, label=label, cold=cold, plot=plot,
-            seconds=seconds, progress=progress,
+            seconds=seconds, progress=progress, workers=workers, cache_dir=cache_dir,
         )  # fmt: skip
     if as_json:
         print(json.dumps(result, indent=2))

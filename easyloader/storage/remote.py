@@ -33,7 +33,7 @@ _NEEDS = {"http": "aiohttp", "https": "aiohttp", "s3": "s3fs", "s3a": "s3fs"}
 
 # A scheme has two letters or more, so that a Windows drive is none.
 _URL = re.compile(r"([a-z][\w+.-]+::)*[a-z][\w+.-]+://", re.IGNORECASE)
-_USER = re.compile(r"(?<=://)([^/?]*|[^/:?\[]*:(?!\d+[/?])[^@]*)@")
+_USER = re.compile(r"(?<=://)([^/?]*|[^/:?\[]*:(?!\d+[/?]|:\w+://)[^@]*)@")
 
 
 def is_url(path: object) -> bool:

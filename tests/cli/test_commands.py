@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import pytest
 from PIL import Image
 
 from easyloader import H5Dataset, bench_h5, inspect_h5
+from easyloader.bench.results import recommend
+from tests.storage.servers import serving
 from tests.support import ROOT, real_files, run_python, write_h5
 
 COMMAND = [sys.executable, "-m", "easyloader"]
@@ -245,3 +248,41 @@ def test_bench_takes_records_and_says_when_it_cannot_be_cold(path, monkeypatch):
     result = bench_h5(path, "set/*/x", grain_sizes=[1], cold=True, seconds=0.2)
     assert (result["rows"], result["cold"]) == (20, False)
     assert "cannot be dropped" in result["notes"][0]
+
+
+def test_bench_stages_a_url_with_workers_and_ends_with_a_line_that_runs(layouts, tmp_path):
+    pytest.importorskip("aiohttp")
+    options = ["--key=x", "--grain-sizes=auto", "--seconds=0.2", "--batch-size=500", "--workers=1"]
+    with serving(tmp_path) as server:
+        url = server.url(layouts.name) + "?sig=s1gnature"
+        shown = run("bench", url, *options, "--cache-dir", tmp_path / "cache").stdout
+        scope = {}
+        exec(shown.splitlines()[-1], scope)
+        assert sum(len(x) for (x,) in scope["loader"]) == 4000
+    assert re.search(r"1 workers.* of [3-5] trials", shown)
+    assert re.search(r"grain_size=1, cache_dir +[\d,]+ +[\d,]+ to [\d,]+", shown)
+    assert re.search(r"staging in cache_dir took .* (pays|gains little)", shown)
+    assert "s1gnature" not in shown
+
+
+@pytest.mark.parametrize(
+    ("rates", "expected"),
+    [((90, 100, 100), (1, False)), ((5, 90, 100), ("auto", False)), ((5, 50, 100), (1, True))],
+)
+def test_bench_recommends_staging_only_where_it_pays(rates, expected):
+    settings = [(1, False), ("auto", False), (1, True), (64, False)]
+    best = recommend(
+        [
+            {"grain_size": grain, "staged": staged, "rows_per_s": rate, "mixing": None}
+            for (grain, staged), rate in zip(settings, (*rates, 1000), strict=True)
+        ]
+    )
+    assert (best["grain_size"], best["staged"]) == expected
+
+
+def test_bench_repeats_however_little_time_it_has(path, tmp_path):
+    write_h5(path, x=np.arange(100))
+    result = bench_h5(path, grain_sizes=[1], seconds=0.001, cache_dir=tmp_path / "cache")
+    assert result["trials"] == 3
+    assert all(one["lowest"] <= one["rows_per_s"] <= one["highest"] for one in result["results"])
+    assert "nothing to keep" in result["notes"][0]

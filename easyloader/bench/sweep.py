@@ -135,7 +135,11 @@ class _Sweep:
 
     def line(self, grain: Grain, cache_dir: PathLike | None) -> str:
         """Python that builds a loader with these settings."""
-        options = {"batch_size": self._batch_size, "shuffle": True, "grain_size": grain}
+        options: dict[str, Any] = {
+            "batch_size": self._batch_size,
+            "shuffle": True,
+            "grain_size": grain,
+        }
         if self._budget != DEFAULT_BUDGET:
             options["memory_budget"] = self._budget
         if cache_dir is not None:

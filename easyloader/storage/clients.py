@@ -94,7 +94,7 @@ _BY_PROTOCOL: dict[str, Callable[..., Any]] = {"http": _from_http, "s3": _from_s
 
 
 def request(fs: Any, path: str, start: int, stop: int) -> Answer:
-    from fsspec.asyn import sync
+    from fsspec.asyn import sync  # type: ignore[import-untyped]
 
     protocol = fs.protocol if isinstance(fs.protocol, str) else fs.protocol[0]
     if protocol not in _BY_PROTOCOL or not fs.async_impl:

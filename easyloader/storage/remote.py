@@ -52,7 +52,7 @@ def _kind_of(error: Exception) -> str:
         r"(unexpected keyword argument|Protocol not known:) '?\w+'?", str(error)
     ):
         return unknown[0]
-    number = getattr(error, "errno", None)
+    number = getattr(error, "errno", 0)
     return type(error).__name__ + (f" ({os.strerror(number)})" if number in errno.errorcode else "")
 
 
@@ -108,7 +108,7 @@ class _Server:
 
     def connect(self) -> tuple[Any, str]:
         """The file system, and the URL as a path in it."""
-        from fsspec.core import url_to_fs
+        from fsspec.core import url_to_fs  # type: ignore[import-untyped]
 
         if os.getpid() not in self._by_process:
             self._by_process[os.getpid()] = url_to_fs(self.url, **self._options)

@@ -214,6 +214,7 @@ def test_inspect_reads_real_files(path):
 
 
 def test_bench_sweeps_plots_and_never_recommends_poor_mixing(layouts, tmp_path):
+    pytest.importorskip("matplotlib")
     options = [
         "--key",
         "x",

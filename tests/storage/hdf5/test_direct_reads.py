@@ -1,6 +1,7 @@
 """h5py is the oracle, on generated files and on real ones."""
 
 import ctypes
+import os
 import io
 import zlib
 
@@ -173,7 +174,8 @@ def swapped_complex():
     ],
 )
 def test_types_that_hdf5_converts(path, file_type, values):
-    check(low_level(path, file_type, values), way="h5py")
+    is_double = file_type == h5t.NATIVE_DOUBLE  # As a long double is on Windows.
+    check(low_level(path, file_type, values), way="mapped" if is_double else "h5py")
 
 
 def test_a_type_that_numpy_lacks_is_named(path):
@@ -199,6 +201,7 @@ def test_filters_in_any_order(path):
     check(low_level(path, h5t.STD_I64LE, np.arange(45), prepare), way="chunked")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="h5py's module does not export HDF5's calls there")
 def test_edge_chunks_that_are_stored_unfiltered(path):
     def prepare(properties):
         properties.set_chunk((10,))
@@ -323,6 +326,8 @@ def test_every_dataset_of_real_files(path):
 
     with h5py.File(path) as file:
         file.visititems(visit)
+    if not readable and "szip" in path.name:
+        pytest.skip("this build of HDF5 lacks szip")
     assert readable
     for key in readable:
         check(path, key)

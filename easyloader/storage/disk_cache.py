@@ -42,8 +42,8 @@ _FORMAT = 1
 #: So much is decoded between two waits for the disk, in at most so many bands, each with a lock.
 _GROUP_BYTES, _GROUP_BANDS = 32 << 20, 1024
 _POLL_SECONDS = 0.005
-#: Locks lie beyond any file's end, since on Windows a locked byte cannot be read.
-_LOCKS_ADDRESS = 1 << 62
+#: Locks lie this far beyond the body, since on Windows a locked byte cannot be read.
+_LOCKS_OFFSET = 1 << 40
 
 #: For each file, the lock among this process's threads, which the system's locks do not tell apart.
 _turns: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -85,6 +85,7 @@ class _DiskCache(ABC):
 
     def __init__(self, path: str, bands: Grid, entries: Entries, body_bytes: int) -> None:
         self._path, self._bands, self._entries, self._body_bytes = path, bands, entries, body_bytes
+        self._first_lock = body_bytes + _LOCKS_OFFSET
         #: Once a write has failed, what is stored is still used, and nothing is added.
         self.has_failed = False
         self._handle: _Handle | None = None
@@ -149,8 +150,8 @@ class _DiskCache(ABC):
         most = min(_GROUP_BYTES // (self._bands.size * self._entries.row_bytes), _GROUP_BANDS)
         locked = []
         for band in bands.tolist():
-            if system.lock_byte(handle.descriptor, _LOCKS_ADDRESS + band):
-                locks.callback(system.unlock_byte, handle.descriptor, _LOCKS_ADDRESS + band)
+            if system.lock_byte(handle.descriptor, self._first_lock + band):
+                locks.callback(system.unlock_byte, handle.descriptor, self._first_lock + band)
                 locked.append(band)
                 if len(locked) >= most:
                     break
@@ -248,7 +249,7 @@ class DiskObjects(_DiskCache):
 
     def _store(self, handle: _Handle, bands: Ints, decode: Decode, room: int) -> None:
         blocks = self._decoded(*self._bands.bounds(bands), decode)
-        descriptor, end_lock = handle.descriptor, _LOCKS_ADDRESS - 1
+        descriptor, end_lock = handle.descriptor, self._first_lock - 1
         with self._surviving_failure(), ExitStack() as locks:
             while not system.lock_byte(descriptor, end_lock):
                 time.sleep(_POLL_SECONDS)

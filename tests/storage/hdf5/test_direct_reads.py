@@ -1,8 +1,8 @@
 """h5py is the oracle, on generated files and on real ones."""
 
 import ctypes
-import os
 import io
+import os
 import zlib
 
 import h5py

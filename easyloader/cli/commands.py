@@ -1,5 +1,6 @@
 """Arguments in, one line of error out. Each command imports only what it needs."""
 
+import io
 import json
 import signal
 import sys
@@ -170,6 +171,8 @@ def _fail(message: object, status: int) -> NoReturn:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # As an exception, so that a half-written file is removed.
     for ending in system.ending_signals():
         signal.signal(ending, lambda number, _: sys.exit(128 + number))

@@ -97,7 +97,7 @@ class _Server:
         self.url, self._options = url, dict(options)
         scheme = re.split(":", url)[0].lower()
         for module in ("fsspec", _NEEDS.get(scheme, "fsspec")):
-            require(module, "easyloader[remote]", f"reading {without_secrets(url)}")
+            require(module, module, f"reading {without_secrets(url)}")
         if _NEEDS.get(scheme) == "s3fs":  # It would keep only ten requests in flight.
             given = self._options.get("config_kwargs") or {}
             self._options["config_kwargs"] = {"max_pool_connections": MANY_IN_FLIGHT, **given}
@@ -167,6 +167,8 @@ def expand_url(url: str, options: Mapping[str, Any]) -> list[str] | list[RemoteF
     if not re.search(r"^[^?]*\*" if is_web else r"[*\[]|\?(?!versionId=)", path):
         return [RemoteFile(server, path, name)]
     fs.invalidate_cache()
+    if not is_web and _persistently(name, lambda: fs.isfile(path)):
+        return [RemoteFile(server, path, name)]
     paths = natural_order(_persistently(name, lambda: fs.glob(path)))
     if not paths:
         raise FileNotFoundError(errno.ENOENT, "No such file", name)

@@ -193,6 +193,11 @@ def test_inspect_says_how_each_key_is_read(layouts):
     assert "\x1b" not in shown
 
 
+def test_keys_reach_a_pipe_that_lacks_their_characters(path):
+    done = run("inspect", write_h5(path, 猫=[1]), env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert r"\u732b" in done.stdout
+
+
 def test_inspect_summarises_records_without_torch(path):
     with h5py.File(path, "w") as file:
         for number in range(500):

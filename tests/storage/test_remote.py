@@ -239,11 +239,13 @@ def test_any_file_system_of_fsspec(path, tmp_path):
     for url in (name, name.replace("a.h5", "?.h5"), f"zip://a.h5::{tmp_path / 'a.zip'}"):
         np.testing.assert_array_equal(H5Dataset(url, "x")[:], x)
     assert H5Dataset(path.as_uri(), "x", cache_dir=tmp_path / "cache")[:].tolist() == x.tolist()
+    memory.pipe(f"{name}[1]", path.read_bytes())
+    assert len(H5Dataset(f"{name}[1]")) == 500
     dataset = H5Dataset(name, "x")
     memory.pipe(name, write_h5(path.with_name("b.h5"), GZIP, x=noise(500, 1)).read_bytes())
     with pytest.raises(DataFileError, match="changed"):
         dataset[:]
-    memory.rm(name)
+    memory.rm(f"/{tmp_path.name}", recursive=True)
     with pytest.raises(DataFileError, match="Protocol not known: nonsense"):
         H5Dataset("nonsense://a.h5")
 

@@ -77,8 +77,8 @@ class Stored:
     def __init__(self, file: DataFile, key: str, dataset: h5py.Dataset, home: DataFile) -> None:
         self.file, self.key, self._dtype = file, key, dataset.dtype.base
         self._companions = Companions(dataset, f"key {key!r} in {file.path}", file, home)
-        address, others = h5py.h5o.get_info(dataset.id).addr, self._companions.identity
-        self.identity: Identity | None = file.identity and (*file.identity, address, *others)
+        address, others = h5py.h5g.get_objinfo(dataset.id).objno, self._companions.identity
+        self.identity: Identity | None = file.identity and (*file.identity, *address, *others)
 
     def read(self, region: tuple[slice, ...]) -> Array:
         rows = region[0]

@@ -50,7 +50,7 @@ def draw(benchmark: Benchmark, path: PathLike) -> None:
         bars = axes[1].barh(names[: len(mixed)], [one["mixing"] for one in mixed], color=colours)
         axes[1].bar_label(bars, fmt="%.2f", padding=4, fontsize=9)
         axes[1].axvline(WELL_MIXED, color="black", linestyle=":", linewidth=1)
-        axes[1].set(xlabel=f"mixing (dotted: {WELL_MIXED} of a full shuffle's)", xlim=(0, 1.25))
+        axes[1].set(xlabel=f"mixing (dotted: {WELL_MIXED})", xlim=(0, 1.25))
     for one in axes:
         one.spines[["top", "right"]].set_visible(False)
     cache = "cold" if benchmark["cold"] else "warm"

@@ -72,7 +72,8 @@ class _Sweep:
         with self._dataset("auto") as dataset:
             self.rows, self.auto_grain = len(dataset), dataset.grain_size
             self.row_bytes = sum(column.row_bytes for column in leaves(dataset._table.fields))
-            self.can_be_staged = bool(dataset._resources.ledger.fit.cached)
+            fit = dataset._resources.ledger.fit
+            self.can_be_staged, self.fits_budget = bool(fit.cached), fit.all_fits
             self._names: Any = (
                 dataset.ids if any("*" in key for key in self.keys) else range(self.rows)
             )
@@ -235,6 +236,8 @@ def bench_h5(
     if cache_dir is not None and not sweep.can_be_staged:
         cache_dir = None
         notes.append("these keys are read straight from the file, so cache_dir has nothing to keep")
+    if cache_dir is not None and sweep.fits_budget:
+        notes.append("these keys fit memory_budget, so cache_dir helps only a run's first epoch")
     staging_seconds = None if cache_dir is None else sweep.stage(cache_dir, report)
     began = time.perf_counter()
     mixing = {} if label is None else sweep.mixing(label, list(dict.fromkeys([*grains, 1])))

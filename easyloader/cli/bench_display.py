@@ -28,4 +28,6 @@ def show_benchmark(benchmark: "Benchmark") -> None:
         verdict = "pays" if benchmark["recommends_staging"] else "gains little"
         say([f"staging in cache_dir took {seconds:,.1f} s, and {verdict}"])
     recommended = f"recommended: grain_size={benchmark['recommended']!r}"
+    if benchmark["recommends_staging"]:
+        recommended += " with cache_dir"
     say([*benchmark["notes"], recommended, benchmark["advice"]])

@@ -17,6 +17,7 @@ from easyloader.columns.memory import Bytes
 from easyloader.order.grid import Grid, Ints, equal_runs
 from easyloader.storage.cache import ChunkCache, Entries
 from easyloader.storage.chunks import ChunkedArray
+from easyloader.storage.disk_cache import DiskArray, file_for
 from easyloader.storage.sources import ByteSource
 from easyloader.threads import Task, run_all
 from easyloader.tuning import GAP_BYTES, PIECE_BYTES
@@ -79,6 +80,17 @@ class ChunkedBoxes:
         grid = Grid([count * size for count, size in zip(counts, sizes, strict=True)], sizes)
         self._entries = Entries(grid, dtype, (), dtype.itemsize)
         self._chunks = Grid(counts, [1] * len(arrays))
+        self._disk: DiskArray | None = None
+
+    def keep_in(self, folder: str, name: str) -> None:
+        """Keep decoded chunks in a folder, laid out as they are in the cache."""
+        if not self._entries.dtype.hasobject:
+            path = file_for(folder, name, self._arrays, "chunks")
+            self._disk = DiskArray(path, self._entries.grid, self._entries)
+
+    def release(self) -> None:
+        if self._disk is not None:
+            self._disk.release()
 
     def read(self, cache: ChunkCache, numbers: Ints, corners: Ints, out: Array) -> None:
         """A box from each array that ``numbers`` lists. Each chunk under them is decoded once."""
@@ -87,17 +99,22 @@ class ChunkedBoxes:
         copies = list(self._overlaps(numbers, corners, out.shape[1:]))
         chunks = np.array([chunk for chunk, *_ in copies], np.int64)
         starts, stops = self._entries.grid.bounds(chunks)
+
+        def copy(values: Array, ready: Ints, lows: Ints) -> None:
+            highs = lows + (stops - starts)[ready]
+            for at, low, high in zip(ready.tolist(), lows.tolist(), highs.tolist(), strict=True):
+                _, shape, source, target = copies[at]
+                out[target] = values[low:high].reshape(shape)[source]
+
+        room = self._entries.entry_bytes  # A chunk cannot be decoded in parts.
+        if self._disk and (values := self._disk.mapped(starts, self._decode, room)) is not None:
+            copy(values, np.arange(len(chunks)), starts)
+            return
         keep = not any(self._arrays[number].may_change for number in set(numbers.tolist()))
         with cache.holding(self._entries, keep=keep) as slots:
             for positions in slots.visit(chunks, slots.missing(chunks), self._decode):
                 ready = np.arange(len(chunks)) if positions is None else positions
-                lows = slots.places(starts[ready], chunks[ready])
-                highs = lows + (stops - starts)[ready]
-                for at, low, high in zip(
-                    ready.tolist(), lows.tolist(), highs.tolist(), strict=True
-                ):
-                    _, shape, source, target = copies[at]
-                    out[target] = slots.values[low:high].reshape(shape)[source]
+                copy(slots.values, ready, slots.places(starts[ready], chunks[ready]))
 
     def _overlaps(
         self, numbers: Ints, corners: Ints, size: tuple[int, ...]

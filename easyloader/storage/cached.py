@@ -5,7 +5,6 @@ cache in memory is used only if the disk fails. Rows of objects go through both 
 """
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
@@ -18,7 +17,7 @@ from easyloader.order.grid import Grid, Ints, distinct, equal_runs
 from easyloader.storage.boxes import ChunkedBoxes
 from easyloader.storage.cache import BOOKKEEPING_BYTES, HARMLESS_BYTES, ChunkCache, Entries, Slots
 from easyloader.storage.chunks import ChunkedArray
-from easyloader.storage.disk_cache import DiskArray, DiskObjects, file_name
+from easyloader.storage.disk_cache import DiskArray, DiskObjects, file_for
 from easyloader.threads import Task, in_pieces, run_all
 from easyloader.tuning import LONG_ROW_BYTES, PIECE_BYTES
 
@@ -62,12 +61,7 @@ class Cached(Column):
 
     def keep_in(self, folder: str) -> None:
         """Keep decoded rows in a folder, for other processes and later runs too."""
-        if any(array.identity is None or array.may_change for array in self.arrays):
-            raise ValueError(
-                f"cache_dir cannot keep {self.name}, since nothing would show that its source has "
-                "changed; it needs a path, or a URL with an ETag or a time of change"
-            )
-        path, dtype = os.path.join(folder, file_name(self.arrays)), self.entries.dtype
+        path, dtype = file_for(folder, self.name, self.arrays, "rows"), self.entries.dtype
         if dtype.hasobject:
             self._disk_objects = DiskObjects(path, self.bands, self.entries)
         elif math.prod(self.spec.shape) * dtype.itemsize:

@@ -61,9 +61,16 @@ def cache_folder(cache_dir: Any) -> str:
     return folder
 
 
-def file_name(arrays: Sequence[ChunkedArray]) -> str:
-    facts = [(one.identity, one.shape, one.band_rows, repr(one.dtype)) for one in arrays]
-    return hashlib.sha256(ascii((_FORMAT, system.user_id(), facts)).encode()).hexdigest() + ".rows"
+def file_for(folder: str, name: str, arrays: Sequence[ChunkedArray], layout: str) -> str:
+    """The path of the file for some arrays. ``name`` is how an error refers to them."""
+    if any(array.identity is None or array.may_change for array in arrays):
+        raise ValueError(
+            f"cache_dir cannot keep {name}, since nothing would show that its source has "
+            "changed; it needs a path, or a URL with an ETag or a time of change"
+        )
+    facts = [(one.identity, one.shape, one.chunk_shape, repr(one.dtype)) for one in arrays]
+    digest = hashlib.sha256(ascii((_FORMAT, system.user_id(), layout, facts)).encode())
+    return os.path.join(folder, f"{digest.hexdigest()}.rows")
 
 
 class _Handle:

@@ -252,3 +252,23 @@ def test_boxes_come_from_it(path, cache, decodes):
         column.read_boxes(np.array([2]), np.array([[6, 1]]), boxes)
         np.testing.assert_array_equal(boxes[0], volumes[2, 6:11, 1:6])
     assert len(decodes) == 4
+
+
+@pytest.mark.parametrize(
+    "layout", [{"chunks": (4, 4), "compression": "gzip"}, {}], ids=["gzip", "contiguous"]
+)
+@pytest.mark.parametrize("view", ["patches", "explode"])
+def test_parts_of_remote_members_are_fetched_once(server, path, cache, layout, view):
+    volumes = [np.random.default_rng(size).random((size, 12)) for size in (8, 20, 16)]
+    write_h5(path, layout, **{str(at): volume for at, volume in enumerate(volumes)})
+    if view == "patches":
+        expected = [one[top : top + 4] for one in volumes for top in range(0, len(one), 4)]
+    else:
+        expected = np.concatenate(volumes)
+    for _ in range(2):
+        dataset = H5Dataset(server.url(path.name), "*", cache_dir=cache)
+        parts = dataset.patches((4, 12), 4) if view == "patches" else dataset.explode()
+        parts[0]
+        server.sent.clear()
+        np.testing.assert_array_equal(parts[:], expected)
+    assert not server.sent

@@ -18,7 +18,7 @@ from easyloader.storage.hdf5.chunked import DirectChunks
 from easyloader.storage.hdf5.index import INDIRECT
 from easyloader.storage.hdf5.routes import choose_route
 from easyloader.storage.hdf5.sliced import SlicedDataset, Stored
-from easyloader.storage.mapped import Mapped
+from easyloader.storage.mapped import Fetched, Mapped
 
 if TYPE_CHECKING:
     from easyloader.storage.hdf5.members import Members
@@ -35,6 +35,7 @@ class _Retyped(ChunkedArray):
     def __init__(self, stored: ChunkedArray, dtype: np.dtype[Any], name: str) -> None:
         super().__init__(stored.shape, dtype, stored.chunk_shape)
         self._stored, self._name, self.may_change = stored, name, stored.may_change
+        self.identity, self.in_flight = stored.identity, stored.in_flight
 
     def read_chunks(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:
         decoded = np.zeros((len(chunks), *self.chunk_shape), self._stored.dtype)
@@ -47,6 +48,11 @@ def _open(scan: "Members", row: int, dtype: np.dtype[Any]) -> ChunkedArray:
     """One member as an array of its own."""
     file, path = scan.file, scan.paths[row]
     what = f"{path!r} in {file.path}"
+    if file.bytes is not None and file.is_remote and scan.addresses[row] != INDIRECT:
+        own_type, shape = scan.forms[scan.form_numbers[row]]
+        spec, address = Spec.plain(own_type, shape[1:]), int(scan.addresses[row])
+        fetched = Fetched(file.bytes, shape[0], spec, address)
+        return fetched if own_type == dtype else _Retyped(fetched, dtype, what)
     with file.naming_faults(repr(path)):
         dataset = file.h5()[path]
         stored = Stored(file, path, dataset, file)
@@ -77,6 +83,17 @@ class MemberRows(Cached):
     ) -> None:
         super().__init__(name, arrays, room)
         self._scans, self._value_type, self._room = scans, dtype, room
+        self._is_remote = any(scan.file.is_remote for scan in scans)
+        self._folder: str | None = None
+
+    def keep_in(self, folder: str) -> None:
+        super().keep_in(folder)
+        self._folder = folder
+
+    def release(self) -> None:
+        super().release()
+        if "_chunked" in vars(self):
+            self._chunked[1].release()
 
     @cached_property
     def _shapes(self) -> Ints:
@@ -94,17 +111,25 @@ class MemberRows(Cached):
         return np.concatenate([scan.addresses for scan in self._scans])
 
     @cached_property
+    def _is_chunked(self) -> Array:
+        """Marks the rows that are remote, or do not lie in their file in one piece."""
+        return (self._addresses == INDIRECT) | self._is_remote
+
+    @cached_property
     def _chunked(self) -> tuple[Ints, ChunkedBoxes]:
-        """The rows that do not lie in their file in one piece, and their reader."""
-        rows = np.flatnonzero(self._addresses == INDIRECT)
-        return rows, ChunkedBoxes(self._opened(rows))
+        """Those rows, and their reader."""
+        rows = np.flatnonzero(self._is_chunked)
+        reader = ChunkedBoxes(self._opened(rows))
+        if self._folder is not None:
+            reader.keep_in(self._folder, self.name)
+        return rows, reader
 
     def _opened(self, rows: Ints) -> list[ChunkedArray]:
         members = [self._members[row] for row in rows.tolist()]
         return [_open(scan, row, self._value_type) for scan, row in members]
 
     def read_boxes(self, rows: Ints, corners: Ints, out: Array) -> None:
-        is_chunked = self._addresses[rows] == INDIRECT
+        is_chunked = self._is_chunked[rows]
         if is_chunked.any():
             known, reader = self._chunked
             boxes = out if is_chunked.all() else np.empty_like(out[is_chunked])
@@ -135,8 +160,11 @@ class MemberRows(Cached):
             return None
         filled = np.flatnonzero(shapes[:, 0])
         types = {form[0] for scan in self._scans for form in scan.forms if math.prod(form[1])}
-        if types != {dtype} or INDIRECT in self._addresses[filled]:
-            return Cached(self.name, self._opened(filled), self._room)
+        if types != {dtype} or self._is_chunked[filled].any():
+            items = Cached(self.name, self._opened(filled), self._room)
+            if self._folder is not None:
+                items.keep_in(self._folder)
+            return items
         spec = Spec.plain(dtype, tuple(shapes[0, 1:].tolist()))
         scans = [scan for scan in self._scans if _shapes(scan)[:, 0].any()]
         return concatenated([self._mapped_items(scan, spec) for scan in scans])

@@ -173,7 +173,8 @@ class _DiskCache(ABC):
 
     def _decoded(self, starts: Ints, stops: Ints, decode: Decode) -> list[Array]:
         offsets = offsets_of(stops - starts)
-        values = np.empty((offsets[-1], *self._entries.row_shape), self._entries.dtype)
+        # Zeroed, since a chunk at an edge would carry old memory to the disk.
+        values = np.zeros((offsets[-1], *self._entries.row_shape), self._entries.dtype)
         decode(starts, stops, values, offsets[:-1])
         return np.split(values, offsets[1:-1])
 

@@ -40,6 +40,7 @@ def test_convert_ends_with_the_line_that_loads_its_result(table, path):
     scope = {}
     exec(done.stdout.splitlines()[-1], scope)
     assert next(iter(scope["loader"]))[0].tolist() == [[1, 2.5]] * 256
+    scope["loader"].dataset.close()  # Windows cannot replace an open file.
     assert json.loads(run("convert", table, path, "--force", "--json").stdout)["rows"] == 50_000
 
 
@@ -266,7 +267,7 @@ def test_bench_stages_a_url_with_workers_and_ends_with_a_line_that_runs(layouts,
         exec(shown.splitlines()[-1], scope)
         assert sum(len(x) for (x,) in scope["loader"]) == 4000
     assert re.search(r"1 workers.* of [3-5] trials", shown)
-    assert re.search(r"grain_size=1, cache_dir +[\d,]+ +[\d,]+ to [\d,]+", shown)
+    assert re.search(r"grain_size=1, cache_dir[ |]+[\d,]+[ |]+[\d,]+ to [\d,]+", shown)
     assert re.search(r"staging in cache_dir took .* (pays|gains little)", shown)
     assert "s1gnature" not in shown
 

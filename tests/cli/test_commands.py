@@ -293,3 +293,12 @@ def test_bench_repeats_however_little_time_it_has(path, tmp_path):
     assert result["trials"] == 3
     assert all(one["lowest"] <= one["rows_per_s"] <= one["highest"] for one in result["results"])
     assert "nothing to keep" in result["notes"][0]
+
+
+def test_inspect_takes_a_url(layouts, tmp_path):
+    pytest.importorskip("aiohttp")
+    with serving(tmp_path) as server:
+        report = json.loads(run("inspect", server.url(layouts.name) + "?sig=1", "--json").stdout)
+    local = inspect_h5(layouts)
+    assert (report["path"], report["size"]) == (server.url(layouts.name), local["size"])
+    assert [key["shape"] for key in report["keys"]] == [key["shape"] for key in local["keys"]]

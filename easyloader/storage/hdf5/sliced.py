@@ -76,6 +76,7 @@ class Stored:
 
     def __init__(self, file: DataFile, key: str, dataset: h5py.Dataset, home: DataFile) -> None:
         self.file, self.key, self._dtype = file, key, dataset.dtype.base
+        self._ndim = dataset.ndim
         self._companions = Companions(dataset, f"key {key!r} in {file.path}", file, home)
         address, others = h5py.h5g.get_objinfo(dataset.id).objno, self._companions.identity
         self.identity: Identity | None = file.identity and (*file.identity, *address, *others)
@@ -93,10 +94,14 @@ class Stored:
         with self.file.naming_faults(what):
             if self._companions.are_many:
                 values = self._companions.read_in_parts(find, region)
+            elif self._dtype.names and self._dtype.hasobject:
+                # Kept open, it would be shared with other openings of the file, and HDF5 crashes
+                # on variable-length fields once the first of those has been closed.
+                values = find()[region[: self._ndim]]
             else:
                 if (dataset := opened.datasets.get(self.key)) is None:
                     dataset = opened.datasets[self.key] = find()
-                values = dataset[region[: dataset.ndim]]
+                values = dataset[region[: self._ndim]]
             self.file.check()  # h5py reads what was cut off as zeros.
             self._companions.check(find)
         if values.dtype.hasobject:

@@ -208,3 +208,13 @@ def test_an_unknown_filter_that_every_chunk_skipped(path):
         options = {"compression": 60_000, "allow_unknown_filter": True, "chunks": (100, 3)}
         file.create_dataset("x", data=X, **options)
     assert_epoch(path)
+
+
+def test_a_compound_with_text_outlasts_another_dataset_over_its_file(path):
+    rows = np.array([("a", 1), ("bc", 2)], [("name", h5py.string_dtype()), ("number", "i4")])
+    earlier = H5Dataset(write_h5(path, x=rows), "x")
+    for _ in range(30):
+        later = H5Dataset(path, "x")
+        earlier.close()
+        assert later[:]["name"].tolist() == ["a", "bc"]
+        earlier = later

@@ -1,6 +1,7 @@
 """Long and rude use: random sequences of calls, interrupts, forks and exits."""
 
 import gc
+import os
 import pickle
 import shutil
 import tempfile
@@ -47,7 +48,7 @@ class AgainstAList(RuleBasedStateMachine):
 
     def teardown(self):
         if hasattr(self, "folder"):
-            shutil.rmtree(self.folder)
+            shutil.rmtree(self.folder, ignore_errors=os.name == "nt")  # Its files are open.
 
     @invariant()
     def holds_the_models_rows(self):
@@ -121,6 +122,8 @@ TestAgainstAList.settings = settings(stateful_step_count=20)
 def test_1000_epochs_leave_memory_threads_and_descriptors_flat(tmp_path, backend):
     loader = DataLoader(build(backend, tmp_path, 60, grain_size="auto"), 16, True, return_ids=True)
 
+    process = psutil.Process()
+
     def usage(epochs):
         for _ in range(epochs):
             assert len(list(loader)) == 4
@@ -129,7 +132,7 @@ def test_1000_epochs_leave_memory_threads_and_descriptors_flat(tmp_path, backend
             [
                 tracemalloc.get_traced_memory()[0],
                 threading.active_count(),
-                psutil.Process().num_fds(),
+                process.num_handles() if os.name == "nt" else process.num_fds(),
             ]
         )
 
@@ -214,7 +217,7 @@ SCENARIOS = {
         batches = iter(loader)
         try:
             checked([next(batches)])
-            os.kill(multiprocessing.active_children()[0].pid, signal.SIGKILL)
+            multiprocessing.active_children()[0].kill()
             checked(batches)
         except (RuntimeError, OSError, EOFError):
             del batches
@@ -231,6 +234,8 @@ SCENARIOS = {
     ids=["direct", "h5py"],
 )
 def test_nothing_hangs_and_no_row_is_wrong(path, scenario, layout):
+    if os.name == "nt" and scenario.startswith(("Ctrl-C, again", "a fork")):
+        pytest.skip("Windows has no timer signals and no fork")
     write_h5(path, layout, x=features(range(100_000)).astype("i4"))
     options = "dict(num_workers=2, transform=torch.clone)" if "worker" in scenario else "{}"
     code = (

@@ -1,3 +1,5 @@
+import os
+
 import h5py
 import numpy as np
 import pytest
@@ -130,7 +132,10 @@ def test_encoded_images_may_differ_in_size_and_take_little_more_room(folder, pat
 def test_bad_images_can_be_skipped(convert, folder, encoded):
     save(folder, "2/b.png", "10/b.png")
     (folder / "2/a.png").write_text("<html>")
-    (folder / "10/a.png").symlink_to("gone.png")
+    if os.name == "nt":  # A link needs a privilege there.
+        (folder / "10/a.png").touch()
+    else:
+        (folder / "10/a.png").symlink_to("gone.png")
     with pytest.raises(ValueError, match=r"a\.png.*--skip-bad"):
         convert(folder, encoded=encoded)
     columns = convert(folder, encoded=encoded, skip_bad=True)

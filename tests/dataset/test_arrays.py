@@ -1,3 +1,4 @@
+import os
 import pickle
 import tracemalloc
 from operator import methodcaller
@@ -83,6 +84,7 @@ def test_memmaps_and_sliding_windows_are_never_copied_whole(tmp_path):
         assert batch.tolist() == array[ids.numpy()].tolist()
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows lets nothing replace a mapped file")
 def test_a_memmap_whose_file_is_replaced_never_gives_the_new_rows(tmp_path):
     np.save(tmp_path / "x.npy", np.arange(3))
     dataset = ArrayDataset(np.load(tmp_path / "x.npy", mmap_mode="r"))

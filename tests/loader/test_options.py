@@ -1,4 +1,5 @@
 import copy
+import multiprocessing
 import os
 import pickle
 import threading
@@ -198,7 +199,7 @@ def with_pid(batch):
     return {**batch, "pid": os.getpid()}
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("context", multiprocessing.get_all_start_methods())
 def test_persistent_workers_follow_a_dataset_that_is_reordered(tmp_path, context):
     parts = [
         build(backend, tmp_path, 40, grain_size=3)

@@ -1,5 +1,6 @@
 """What each stage does between an epoch's rows and the batch, against torch and SciPy."""
 
+import multiprocessing
 import os
 from collections import namedtuple
 
@@ -149,7 +150,7 @@ class Watched(Column):
         out[...] = rows
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", multiprocessing.get_all_start_methods()[:2])
 def test_workers_never_read(context):
     options = {"num_workers": 1, "multiprocessing_context": context, "transform": torch.neg}
     batches = list(DataLoader(ArrayDataset(Watched()), 8, **options))

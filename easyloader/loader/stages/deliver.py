@@ -40,7 +40,7 @@ def _widens(column: Column) -> bool:
     if not isinstance(column, Cast):
         return False
     narrow, wide = column.parts[0].spec.dtype, column.spec.dtype
-    if narrow.char not in "?bBhief" or not narrow.isnative or narrow.itemsize >= wide.itemsize:
+    if narrow.char not in "?bBhilef" or not narrow.isnative or narrow.itemsize >= wide.itemsize:
         return False
     if isinstance(wide, torch.dtype):
         return wide is torch.bfloat16

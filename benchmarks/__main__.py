@@ -10,18 +10,10 @@ from benchmarks import report
 from benchmarks.harness import CASES, WORK
 
 #: Importing one of these adds its rows.
-MODULES = (
-    "aligned_files",
-    "commands",
-    "drop_in",
-    "limits",
-    "loading",
-    "mixing",
-    "own_code",
-    "real_runs",
-    "samples",
-    "sweep",
-)
+MODULES = [
+    "aligned_files", "commands", "conventions", "drop_in", "limits", "loading", "mixing",
+    "own_code", "real_runs", "samples", "storage", "sweep",
+]  # fmt: skip
 for name in MODULES:
     importlib.import_module(f"benchmarks.{name}")
 

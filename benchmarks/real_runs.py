@@ -166,7 +166,7 @@ def r5() -> Result:
     (dataset, _, x), accelerator = _large(), Accelerator(cpu=True)
 
     def prepared() -> Any:
-        accelerator.free_memory()
+        accelerator._dataloaders.clear()  # It would keep every one, each with its cache.
         return accelerator.prepare(easyloader.DataLoader(dataset(), BATCH, True))
 
     starts = {OURS: prepared, PLAIN: lambda: easyloader.DataLoader(dataset(), BATCH, True)}

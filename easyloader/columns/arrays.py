@@ -21,11 +21,16 @@ class ArrayColumn(Column):
         spec = spec or Spec.plain(array.dtype, array.shape[1:])
         super().__init__(len(array), spec, name=name, row_bytes=row_bytes)
         self.array = np.asarray(array)
+        flags = self.array.flags
+        self._is_dense = flags.c_contiguous and flags.aligned and not array.dtype.hasobject
         mapped = _memmap_under(array)
         self._file = None if mapped is None else _identity(str(mapped.filename))
 
     def read(self, rows: Ints, out: Array) -> None:
-        gather(self.array, rows, out)
+        if self._is_dense:  # Spares each small batch the checks in ``gather``.
+            self.array.take(rows, 0, out, "clip")
+        else:
+            gather(self.array, rows, out)
 
     def row(self, row: int) -> Any:
         array = self.array

@@ -10,10 +10,12 @@ import numpy as np
 
 from easyloader.columns.base import OBJECT_BYTES, Array, Block, Column, Kind, Spec, objects, raw
 from easyloader.columns.gather import gather_runs
+from easyloader.columns.memory import as_bytes
 from easyloader.order.grid import Ints, expand, offsets_of
 
-#: From this length a slice for each run costs less than a list of its rows.
-_LONG_RUN = 200
+#: Runs are copied row by row up to the first length, by tiles up to the second, and beyond that
+#: with a slice for each. Tiles pay only for this many runs at once.
+_TILE_ROWS, _LONG_RUN, _MANY_RUNS = 32, 600, 64
 
 
 class AtOffsets(Column):
@@ -81,10 +83,45 @@ def _joined(starts: Ints, lengths: Ints, array: Array) -> Array:
     return np.concatenate([array[place] for place in places], dtype=array.dtype)
 
 
+class _Tiles:
+    """Runs covered by tiles of one length, so that NumPy copies a tile and not a row at a time.
+
+    The last tile of a run lies flush with its end. Runs that are shorter go row by row.
+    """
+
+    def __init__(self, starts: Ints, lengths: Ints) -> None:
+        offsets, is_short = offsets_of(lengths), lengths < _TILE_ROWS
+        counts = np.where(is_short, 0, -(-lengths // _TILE_ROWS))
+        within = expand(np.zeros_like(counts), counts) * _TILE_ROWS
+        within = np.minimum(within, np.repeat(lengths - _TILE_ROWS, counts))
+        self._length, firsts = offsets[-1], (offsets[:-1], starts)
+        self._runs = starts, lengths
+        self._tiles = [np.repeat(first, counts) + within for first in firsts]
+        self._rest = [expand(first[is_short], lengths[is_short]) for first in firsts]
+
+    def join(self, array: Array) -> Array:
+        if array.dtype.hasobject or not array.flags.c_contiguous or not array.size:
+            return _joined(*self._runs, array)
+        out = np.empty((self._length, *array.shape[1:]), array.dtype)
+        _tile_at_each_row(out)[self._tiles[0]] = _tile_at_each_row(array)[self._tiles[1]]
+        out[self._rest[0]] = array[self._rest[1]]
+        return out
+
+
+def _tile_at_each_row(array: Array) -> Array:
+    size = array[:1].nbytes
+    return np.ndarray(
+        len(array) - _TILE_ROWS + 1, f"V{_TILE_ROWS * size}", as_bytes(array), 0, size
+    )
+
+
 def take_runs(columns: tuple[Column, ...], starts: Ints, lengths: Ints) -> list[Array]:
     """The same runs of rows from each column, end to end."""
-    if len(starts) and lengths.sum() >= _LONG_RUN * len(starts):
-        blocks = [column.select(partial(_joined, starts, lengths)) for column in columns]
+    total = lengths.sum()
+    if total and total >= _TILE_ROWS * len(starts):
+        is_long = total >= _LONG_RUN * len(starts) or len(starts) < _MANY_RUNS
+        join = partial(_joined, starts, lengths) if is_long else _Tiles(starts, lengths).join
+        blocks = [column.select(join) for column in columns]
         if all(block is not None for block in blocks):
             return blocks  # type: ignore[return-value]
     rows = expand(starts, lengths)

@@ -151,6 +151,11 @@ class Compressed(Column):
         super().__init__(len(column), spec, name=column.name, row_bytes=row_bytes, parts=(column,))
         self._take = take
 
+    @property
+    def access(self) -> Access:
+        """Even from memory, the cells of many batches are found much sooner together."""
+        return Access.DECODE if not self.is_volatile else super().access
+
     def empty(self, count: int) -> Csr:
         return Csr()
 

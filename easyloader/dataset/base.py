@@ -218,8 +218,8 @@ class EasyDataset(Dataset[Any]):
         if (integers := plain_integers(positions)) is None:
             return [self[position] for position in positions]
         rows = table.order.at(positions_of(integers, len(table.order)))
-        self._resources.ledger.watch(len(rows))
-        return Samples(table, rows, table.take(rows))
+        with self._resources.ledger.watching(len(rows)):
+            return Samples(table, rows, table.take(rows))
 
     def _listing(self, name: str, make: Callable[[], Array]) -> Array:
         if name not in self._listed:

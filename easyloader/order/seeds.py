@@ -3,14 +3,15 @@
 import hashlib
 import os
 import random
-from functools import cache, partial
+from contextlib import nullcontext
+from functools import cache
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
-from easyloader import system
 from easyloader.order.grid import Ints
 
 Seed: TypeAlias = (
@@ -71,15 +72,16 @@ def is_distributed() -> bool:
 
 
 @cache
-def _keep_forks_off_openmp() -> None:
-    """OpenMP's threads do not survive a fork, and a child that calls on them hangs."""
-    system.on_fork(in_child=partial(torch.set_num_threads, 1))
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def permutation(count: int, source: int | torch.Generator) -> Ints:
     """The permutation that ``torch.randperm`` gives, from a key or a generator."""
     generator = torch.Generator().manual_seed(source) if isinstance(source, int) else source
     dtype = torch.int32 if count < 2**31 else torch.int64  # The same values in half the time.
-    if count > _PARALLEL_COUNT:
-        _keep_forks_off_openmp()
-    return torch.randperm(count, generator=generator, dtype=dtype, device="cpu").numpy()
+    # torch would number the array on OpenMP's threads. Those then spin for milliseconds, and
+    # in a forked child, which lacks them, it hangs.
+    is_parallel = count > _PARALLEL_COUNT and torch.get_num_threads() > 1
+    with _openmp().limit(limits=1) if is_parallel else nullcontext():
+        return torch.randperm(count, generator=generator, dtype=dtype, device="cpu").numpy()

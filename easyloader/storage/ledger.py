@@ -6,6 +6,7 @@ second loop would evict the window that the first is mixing, so it gets caches o
 
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from typing import Any
 
 from easyloader.columns.base import Column
 from easyloader.storage.cache import ChunkCache
+from easyloader.storage.cached import Cached
 from easyloader.storage.disk_cache import cache_folder
 from easyloader.storage.grains import CACHE_SHARE, Fit
 
@@ -22,7 +24,7 @@ DEFAULT_BUDGET = 512 << 20
 _AHEAD_WHEN_ALL_FITS = 32 << 20
 _SMALL_CACHE_SHARE = 1 / 8
 #: Decoding this many times the rows that are read is worth a warning.
-_WASTE = 6
+_WASTE = 10
 
 
 class Pattern(Enum):
@@ -58,8 +60,8 @@ class Ledger:
                 column.keep_in(folder)
         self._leases: list[Lease] = []
         self._has_warned = False
-        #: The rows that other libraries' loaders have read.
-        self._served = 0
+        #: The rows that other libraries' loaders have read, and the entries decoded for them.
+        self._served, self._decoded = 0, defaultdict[Cached, float](float)
         self._allot(CACHE_SHARE)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -91,17 +93,27 @@ class Ledger:
             if is_first and thrashes:
                 self._allot(CACHE_SHARE)
 
-    def watch(self, rows: int) -> None:
-        """Count rows read in an order that is not known ahead, and warn if it thrashes."""
+    def _loads(self) -> dict[Cached, float]:
+        """The entries that each rotating cache has decoded."""
+        caches = {column: column.cache.slots for column in self.fit.rotating}
+        return {
+            column: slots.rows_loaded / column.grid.size
+            for column, slots in caches.items()
+            if slots is not None and slots.entries is column.entries and not column.is_kept_on_disk
+        }
+
+    @contextmanager
+    def watching(self, rows: int) -> Iterator[None]:
+        """Around a read whose order is not known ahead: warn once it is seen to thrash."""
+        before = self._loads()
+        yield
         self._served += rows
-        for column in self.fit.rotating:
-            slots, entry_rows = column.cache.slots, self.fit.entry_rows(column)
-            if column.is_kept_on_disk:
-                continue
-            if slots is not None and slots.entries is column.entries and not slots.holds_all:
-                loads = slots.rows_loaded / column.grid.size
-                if loads > 2 * slots.count and loads * entry_rows > _WASTE * self._served:
-                    self.warn_of_thrashing()
+        for column, loads in self._loads().items():
+            self._decoded[column] += max(loads - before.get(column, 0), 0)
+            decoded = self._decoded[column]
+            is_past_filling = decoded * column.entries.entry_bytes > 2 * column.cache.room
+            if is_past_filling and decoded * self.fit.entry_rows(column) > _WASTE * self._served:
+                self.warn_of_thrashing()
 
     def warn_of_thrashing(self) -> None:
         if not self._has_warned:

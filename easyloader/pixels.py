@@ -33,6 +33,7 @@ _SIDEWAYS = (5, 6, 7, 8)
 _WHITE_IS_ZERO, _SIGNED = 0, 2
 #: The start of a JPEG 2000 codestream, and how far from there its first channel's depth lies.
 _CODESTREAM, _DEPTH_OFFSET = b"\xff\x4f\xff\x51", 42
+_END_OF_JPEG = b"\xff\xd9"
 
 
 def decode(
@@ -107,6 +108,10 @@ def _decode(data: bytes, size: tuple[int, int] | None, fit: str, keep_depth: boo
         return _deep_grey(image, bits, size, fit)
     if image.format == "TIFF" and _SIGNED in image.tag_v2.get(ExifTags.Base.SampleFormat, ()):
         raise ValueError("it holds signed bytes, which Pillow would read as unsigned")
+    if _is_plain_jpeg(image, data) and size in (None, (image.height, image.width)):
+        import imagecodecs  # The same libjpeg-turbo, without Pillow's two further copies.
+
+        return imagecodecs.jpeg8_decode(data, outcolorspace="RGB")
     if size is not None:
         image.draft(None, (max(size) * _DRAFT_MARGIN,) * 2)
     image.decodermaxblock = len(data)  # One call to the decoder, so the GIL is taken once.
@@ -117,6 +122,12 @@ def _decode(data: bytes, size: tuple[int, int] | None, fit: str, keep_depth: boo
     if image.mode != "RGB":
         image = image.convert("RGB")
     return np.array(_resized(image, size, fit))
+
+
+def _is_plain_jpeg(image: Any, data: bytes) -> bool:
+    """Whether it is upright, in colour and whole. Only Pillow notices one that is cut short."""
+    is_upright = image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    return is_upright and image.mode == "RGB" and data.endswith(_END_OF_JPEG)
 
 
 def _bits(image: Any, data: bytes) -> int:

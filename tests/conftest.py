@@ -1,3 +1,4 @@
+import hdf5plugin  # noqa: F401  # If netCDF4 loads its own HDF5 first, h5py cannot write Blosc.
 import pytest
 from hypothesis import HealthCheck, settings
 

@@ -45,7 +45,7 @@ def accuracies(output):
     return [float(number) for number in re.findall(r"accuracy ([\d.]+)%", output)]
 
 
-@pytest.mark.parametrize("name", ["distributed", "lightning_module", "text"])
+@pytest.mark.parametrize("name", ["distributed", "lightning_module", "tabular", "text"])
 def test_each_example_learns(name):
     script = ROOT / "examples" / f"{name}.py"
     output = torchrun(script) if name == "distributed" else run(script, cwd=ROOT)

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike, NDArray
 
-from easyloader.columns.memory import aligned_empty
+from easyloader.columns.memory import aligned_empty, as_wide_items
 from easyloader.order.grid import Ints
 from easyloader.threads import in_pieces
 from easyloader.tuning import PIECE_BYTES
@@ -278,7 +278,12 @@ def copy_boxes(block: Block, rows: Ints, corners: Ints, out: Block) -> Block:
         out[...] = every_box[rows, *corners.T, 0]
         return out
     for place, (row, corner) in enumerate(zip(rows.tolist(), corners.tolist(), strict=True)):
-        out[place] = block[row][box_at(corner, size)]
+        box = block[row][box_at(corner, size)]
+        if is_plain and len(size) > 1:
+            box, target = as_wide_items(box, out[place])
+            target[...] = box
+        else:
+            out[place] = box
     return out
 
 

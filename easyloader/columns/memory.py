@@ -38,6 +38,16 @@ def as_bytes(array: NDArray[Any]) -> Bytes:
     return array.reshape(-1).view(np.uint8)
 
 
+def as_wide_items(source: NDArray[Any], target: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The same views with their last axis as one item, since NumPy copies short runs slowly."""
+    is_dense = source.strides[-1] == target.strides[-1] == source.itemsize
+    if source.ndim < 2 or source.dtype.hasobject or not is_dense or source.dtype != target.dtype:
+        return source, target
+    width = source.shape[-1] * source.itemsize
+    item = f"u{width}" if width in (1, 2, 4, 8) else f"V{width}"
+    return source.view(item)[..., 0], target.view(item)[..., 0]
+
+
 class BufferPool:
     """Arrays of one shape for one loop, whose memory is used again once nothing refers to them.
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Array
+from easyloader.columns.memory import as_wide_items
 from easyloader.order.grid import Ints, equal_runs
 from easyloader.threads import Task, usable_cores
 from easyloader.tuning import TASK_BYTES, THREADED_CHUNK_BYTES
@@ -118,18 +119,9 @@ class ChunkedArray(ABC):
         self.read_chunks(chunks, scratch)
         for decoded, (rows, *across) in zip(scratch, self.regions(chunks), strict=True):
             inside = [slice(one.stop - one.start) for one in across]
-            source, target = _as_wide_items(decoded[:, *inside], out[:, *across])
+            source, target = as_wide_items(decoded[:, *inside], out[:, *across])
             for start, stop, first in wanted[rows.start // self.band_rows]:
                 target[first : first + stop - start] = source[start:stop]
-
-
-def _as_wide_items(source: Array, target: Array) -> tuple[Array, Array]:
-    """The same views with their last axis as one item, since NumPy copies short runs slowly."""
-    if source.ndim < 2 or source.dtype.hasobject:
-        return source, target
-    width = source.shape[-1] * source.itemsize
-    item = f"u{width}" if width in (1, 2, 4, 8) else f"V{width}"
-    return source.view(item)[..., 0], target.view(item)[..., 0]
 
 
 class SlicedArray(ChunkedArray):

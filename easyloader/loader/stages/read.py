@@ -101,8 +101,7 @@ class Reader:
                         for batch in assemble(batches):
                             yield batch
                             number += 1
-                    if not isinstance(epoch, Planned):
-                        return
+                    return
                 except TimedOut:
                     raise
                 except Exception as error:
@@ -129,16 +128,11 @@ class Reader:
             slabs = (slab for slab, _ in prefetcher.map(self._fill, slabs, depth))
         else:
             slabs = map(self._fill, slabs)
-        decoding = []
-        if count is not None and self._epoch.batch_size and Access.DECODE in self._accesses:
-            decoding = [self._columns[at] for at in self._ahead]
         for slab in slabs:
             if self._mapped:
                 slab.blocks.update(self._fill(self._allocate(slab.rows, self._mapped)).blocks)
             yield from self._cut(slab)
             del slab  # Its memory is the next slab's.
-            if decoding and all(column.access is Access.MEMORY for column in decoding):
-                return  # The rest is read as memory is, which saves a copy.
 
     def close(self) -> None:
         self._pool = None

@@ -44,7 +44,7 @@ def as_promised(values, dtype):
 def check(path, key="x", way=None, **options):
     with h5py.File(path) as file:
         expected, dtype = file[key][...], file[key].dtype.base
-    with H5Dataset(path, key, **options) as dataset:
+    with H5Dataset(path, key, raw=True, **options) as dataset:
         assert way in (None, dataset.read_paths[key].path)
         rows = np.random.default_rng(0).integers(0, max(len(expected), 1), min(len(expected), 12))
         for index in (rows[:1], rows, slice(None), rows):

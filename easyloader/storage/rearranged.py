@@ -37,7 +37,7 @@ class _Rearranged(ChunkedArray):
         self._array, self.may_change = array, array.may_change
         item_bytes = array.row_bytes / max(math.prod(array.shape[1:]), 1)  # With any objects.
         self.row_bytes = max(1, round(item_bytes * math.prod(shape[1:])))
-        self.in_flight, identity = getattr(array, "in_flight", 1), getattr(array, "identity", None)
+        self.in_flight, identity = array.in_flight, array.identity
         self.identity = None if identity is None else (*identity, how)
 
     @property

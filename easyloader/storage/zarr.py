@@ -59,7 +59,7 @@ class ZarrArray(ForeignArray):
         return nullcontext()
 
     @cached_property
-    def identity(self) -> tuple[str | int, ...] | None:
+    def identity(self) -> tuple[str | int, ...] | None:  # type: ignore[override]
         """Zarr records no version of its own, so this takes the stamp of every chunk's file."""
         if (top := _local_folder(self.array)) is None:
             return None
@@ -81,7 +81,7 @@ class ZarrFiles(ChunkedArray):
         self._codec = numcodecs.get_codec({"id": codecs[0]}) if codecs else None
 
     @cached_property
-    def identity(self) -> tuple[str | int, ...] | None:
+    def identity(self) -> tuple[str | int, ...] | None:  # type: ignore[override]
         return self._sliced.identity
 
     def read_chunks(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:

@@ -66,7 +66,7 @@ class Unconverted(SlicedArray):
     def __init__(self, file: DataFile, key: str, sliced: SlicedDataset) -> None:
         super().__init__(sliced.shape, sliced.dtype, sliced.chunk_shape)
         self._file, self._key = file, key
-        self.may_change, self.identity = sliced.may_change, getattr(sliced, "identity", None)
+        self.may_change, self.identity = sliced.may_change, sliced.identity
 
     def read_region(self, region: tuple[slice, ...]) -> Array:
         with self._file.naming_faults(f"key {self._key!r}"):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         Padded,
     )
 
-__version__ = "2.2.0"
+__version__ = "3.0.0"
 
 # Imported on first use, so that commands that need no torch start at once.
 _EXPORTS = {

@@ -20,6 +20,7 @@ from easyloader.storage.hdf5.members import member_names
 from easyloader.storage.hdf5.paths import PathLike, natural_order, numbered_alike
 from easyloader.storage.hdf5.source import Source
 from easyloader.storage.ledger import DEFAULT_BUDGET
+from easyloader.storage.remote import is_url
 from easyloader.tree import leaves
 
 #: A group is summarised from this many members that look alike, or this many of any kind.
@@ -27,6 +28,7 @@ _MANY_RECORDS, _MANY_MEMBERS = 20, 1000
 _MOST_KEYS, _DEEPEST = 2000, 32
 _LARGE_CHUNK, _TINY_CHUNK = 4 << 20, 4 << 10
 _REPACK = "repack it with `easyloader convert`"
+_REPACK_A_COPY = "download it and repack the local copy with `easyloader convert`"
 
 
 class KeyReport(TypedDict):
@@ -104,29 +106,30 @@ def _described(key: str, dataset: h5py.Dataset) -> KeyReport:
     }
 
 
-def _advice(report: KeyReport, dataset: h5py.Dataset) -> Iterator[str]:
+def _advice(report: KeyReport, dataset: h5py.Dataset, repack: str) -> Iterator[str]:
     if (
         report["read_path"] == "h5py"
         and report["nbytes"] >= _LARGE_CHUNK
         and not dataset.dtype.hasobject
     ):
-        yield f"only h5py reads it, on one core; {_REPACK}"
+        yield f"only h5py reads it, on one core; {repack}"
     if not dataset.chunks or (report["read_path"] == "mapped") or not dataset.size:
         return
     band_bytes = min(dataset.chunks[0], len(dataset)) * report["nbytes"] // len(dataset)
     if report["nbytes"] > DEFAULT_BUDGET:
         yield 'decoded, it exceeds the default memory_budget; raise that or use grain_size="auto"'
     if dataset.chunks[1:] != dataset.shape[1:]:
-        yield f"its chunks cut across rows, so one row decodes {band_bytes:,} bytes; {_REPACK}"
+        yield f"its chunks cut across rows, so one row decodes {band_bytes:,} bytes; {repack}"
     elif band_bytes > _LARGE_CHUNK:
-        yield f"its chunks are large, so few fit in a shuffle window; {_REPACK}"
+        yield f"its chunks are large, so few fit in a shuffle window; {repack}"
     elif band_bytes < _TINY_CHUNK and math.ceil(len(dataset) / dataset.chunks[0]) > 1000:
-        yield f"its chunks are tiny, so their overhead sets the pace; {_REPACK}"
+        yield f"its chunks are tiny, so their overhead sets the pace; {repack}"
 
 
 class _Walk:
     def __init__(self, source: Source) -> None:
         self._source = source
+        self._repack = _REPACK_A_COPY if is_url(source.files[0].path) else _REPACK
         self._seen: set[Any] = set()
         self.keys: list[KeyReport] = []
         self.notes: list[str] = []
@@ -204,7 +207,7 @@ class _Walk:
             "read_path": "members",
             "reason": "each row is a dataset of its own",
             "auto_grain": 1,
-            "advice": [f"every member is opened when a dataset is built; {_REPACK}"],
+            "advice": [f"every member is opened when a dataset is built; {self._repack}"],
         }
 
     def _loaded(self, key: str, dataset: h5py.Dataset) -> KeyReport:
@@ -223,7 +226,7 @@ class _Walk:
             "decoded": self._source.summaries[key] or None,
             "auto_grain": Fit(DEFAULT_BUDGET, columns).grid.size,
         }
-        return report | {"advice": list(_advice(report, dataset))}
+        return report | {"advice": list(_advice(report, dataset, self._repack))}
 
 
 def inspect_h5(path: PathLike) -> Inspection:

@@ -1,6 +1,7 @@
 """Checking the options of a conversion, and choosing a reader for its source."""
 
 import errno
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from easyloader.convert.report import Conversion, describe
 from easyloader.convert.writer import Progress, writing
 from easyloader.errors import require, whole_number
 from easyloader.storage.hdf5.paths import PathLike
+from easyloader.storage.remote import is_url
 
 _TABLE_OPTIONS = {"stack", "dtype"}
 _OPTIONS = {
@@ -22,6 +24,14 @@ _OPTIONS = {
     "JSON": {*_TABLE_OPTIONS, "records", "encoding"},
     "CSV": {*_TABLE_OPTIONS, "delimiter", "decimal", "skip-rows", "no-header", "encoding"},
 }
+
+
+def _local(given: PathLike, role: str, remedy: str) -> Path:
+    """A URL is not repeated in the error, since it may hold credentials."""
+    # A Path has dropped one of the two slashes of a URL.
+    if is_url(os.fspath(given).replace(os.sep, "/").replace(":/", "://", 1)):
+        raise ValueError(f"convert takes only local files, but the {role} is a URL; {remedy}")
+    return Path(given).expanduser()
 
 
 def _format_of(source: Path) -> str:
@@ -112,7 +122,8 @@ def convert_to_h5(
         encoding: Of the text, if not UTF-8.
         progress: Called with the stage, how much of it is done, and its total.
     """
-    source, target = Path(src).expanduser(), Path(dst).expanduser()
+    source = _local(src, "source", "download it first")
+    target = _local(dst, "destination", "write a local file and upload that")
     kind = _format_of(source)
     given = {
         "stack": stack or None, "dtype": dtype or None, "records": records, "size": size,

@@ -11,7 +11,7 @@ import numpy as np
 from easyloader.columns.base import Array, Column
 from easyloader.columns.converted import each_item
 from easyloader.convert import foreign
-from easyloader.convert.records import plan_columns, records_in
+from easyloader.convert.records import NotFoldable, plan_columns, records_in
 from easyloader.convert.writer import Writer
 from easyloader.errors import DataFileError
 from easyloader.storage.hdf5 import marks
@@ -137,11 +137,12 @@ class _Repacking:
         """Write a group's records as one dataset for each of their keys; give those folded."""
         if not (records := records_in(group, names)):
             return []
-        plan = plan_columns(self._source, group, path, records, self._writer.progress)
-        if plan is None or {key.split("/")[0] for key in plan} & (set(names) - set(records)):
-            self._writer.notes.append(
-                f"the groups in {path or '/'!r} are not alike enough to be folded"
-            )
+        try:
+            plan = plan_columns(self._source, group, path, records, self._writer.progress)
+            if {key.split("/")[0] for key in plan} & (set(names) - set(records)):
+                raise NotFoldable
+        except NotFoldable as reason:
+            self._writer.notes.append(f"the groups in {path or '/'!r} {reason}")
             return []
         for key, (rows, shared) in plan.items():
             if isinstance(rows, Column):

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Protocol
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet
 
+from easyloader.convert.folders import files_in
 from easyloader.dataset.frames import Frame
 from easyloader.errors import DataFileError
 from easyloader.storage.local import Stamp
@@ -47,7 +50,7 @@ class HuggingFace:
 
 
 class Parquet:
-    """A file, or a folder of them as ``pandas.read_parquet`` sees it."""
+    """A file, or a folder of them with the columns that pandas sees and ``convert``'s order."""
 
     def __init__(self, path: Any) -> None:
         self._path = os.path.abspath(os.path.expanduser(path))
@@ -76,9 +79,19 @@ class Parquet:
             raise DataFileError(f"{self._path} changed after it was opened")
         try:
             self._refuse_distant_times(names)
-            return dataset.read(names)
+            return self._in_order(dataset).to_table(columns=names)
         except (OSError, pa.ArrowException) as error:
             raise DataFileError(f"{self._path} cannot be read: {error}") from None
+
+    def _in_order(self, dataset: Any) -> Any:
+        """Arrow alone would read ``part-10`` before ``part-2``."""
+        root, parts = Path(self._path), dataset.fragments
+        if root.is_dir():
+            places = {root / name: place for place, name in enumerate(files_in(root))}
+            parts = sorted(parts, key=lambda part: places[Path(part.path)])
+        return pyarrow.dataset.FileSystemDataset(
+            parts, dataset.schema, parts[0].format, dataset.filesystem
+        )
 
     def _refuse_distant_times(self, names: list[str]) -> None:
         """Arrow wraps Spark's INT96 times round in silence where nanoseconds cannot hold them."""

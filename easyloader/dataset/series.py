@@ -82,6 +82,23 @@ def _times(name: str, series: "pd.Series[Any]") -> Column:
     return as_nanoseconds(ArrayColumn(name, times))
 
 
+def _file_contents(name: str, values: Array) -> Array:
+    """Hugging Face keeps an image as a dict of its file's ``bytes`` and ``path``."""
+    contents = np.empty(len(values), object)
+    for row, value in enumerate(values):
+        if value is None:
+            continue
+        if not isinstance(value, dict) or value.keys() != {"bytes", "path"}:
+            raise ValueError(f"{name} holds dicts; give each of their fields a column of its own")
+        if value["bytes"] is None:
+            raise ValueError(
+                f"row {row} of {name} holds only the path of a file; put the files' bytes in the "
+                "column, or use easyloader convert on their folder"
+            )
+        contents[row] = value["bytes"]
+    return contents
+
+
 def _objects(name: str, series: "pd.Series[Any]") -> Column:
     values = series.to_numpy(object, copy=True)
     missing = pd.isna(values)
@@ -90,6 +107,14 @@ def _objects(name: str, series: "pd.Series[Any]") -> Column:
         values[missing] = ""
         return ArrayColumn(name, values, Spec(Kind.TEXT, values.dtype))
     values[missing] = None
+    first: Any = None if missing.all() else values[missing.argmin()]
+    if isinstance(first, dict):
+        return object_column(name, _file_contents(name, values))
+    if missing.any() and (isinstance(first, list | tuple) or np.ndim(first)):
+        raise ValueError(
+            f"{name} holds lists, but row {missing.argmax()} is missing; drop such rows, or fill "
+            "them with empty lists"
+        )
     if holds not in _TIMES | _DURATIONS:
         return object_column(name, values)
     try:

@@ -302,3 +302,23 @@ def test_inspect_takes_a_url(layouts, tmp_path):
     local = inspect_h5(layouts)
     assert (report["path"], report["size"]) == (server.url(layouts.name), local["size"])
     assert [key["shape"] for key in report["keys"]] == [key["shape"] for key in local["keys"]]
+
+
+@pytest.mark.parametrize("role", ["source", "destination"])
+def test_convert_refuses_a_url_without_repeating_it(table, path, role):
+    pytest.importorskip("aiohttp")
+    with serving(table.parent) as server:
+        url = server.url(table.name).replace("://", "://ann:SECRET@") + "?token=SECRET"
+        done = run("convert", *((url, path) if role == "source" else (table, url)))
+    assert done.returncode == 1
+    assert "SECRET" not in done.stdout + done.stderr
+    assert f"convert takes only local files, but the {role} is a URL" in done.stderr
+
+
+def test_inspect_advises_converting_a_local_copy_of_a_url(path):
+    pytest.importorskip("aiohttp")
+    write_h5(path, {"chunks": (4, 1), "compression": "gzip"}, x=np.ones((4, 4)))
+    with serving(path.parent) as server:
+        (remote,) = inspect_h5(server.url(path.name))["keys"][0]["advice"]
+    assert "download it and repack the local copy" in remote
+    assert "download" not in inspect_h5(path)["keys"][0]["advice"][0]

@@ -108,3 +108,42 @@ def test_records_of_differing_shapes_are_compressed_in_tiles(path, tmp_path, sha
     with h5py.File(result["path"]) as file:
         assert_same([file[f"scan/{number}"][...] for number in range(3)], volumes)
         assert np.less(file["scan/0"].chunks, shape).all()
+
+
+PACKED = {"scale_factor": 0.5, "_FillValue": np.int16(-1)}
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        (lambda n: (np.int16([1, -1]), PACKED), None),
+        (lambda n: (np.int16(n - 1), PACKED), None),
+        (lambda n: ([1.0, n], {"scale_factor": 2.0, "_FillValue": np.nan}), None),
+        (lambda n: ([0, n], {"units": "days since 2000-01-01"}), None),
+        (lambda n: ([0, n], {"units": "mV" * n}), None),
+        (lambda n: (np.int16([1, -1]), PACKED | {"scale_factor": 10.0**n}), "'scale_factor'"),
+        (lambda n: (np.int16([1, -1]), {"_FillValue": np.int16(-n - 1)}), "'_FillValue'"),
+        (lambda n: ([0, 1], {"units": f"days since 200{n}-01-01"}), "'units'"),
+        (lambda n: (np.ones(n + 1, "i2"), PACKED), "shape"),
+        (lambda n: (np.ones((n + 1, 2), "i2"), PACKED), "shape"),
+        (lambda n: (np.array([-1], f"i{2**n}"), {"_Unsigned": "true"}), "type"),
+    ],
+)
+def test_folding_keeps_the_decoded_values(path, tmp_path, record, cause):
+    with h5py.File(path, "w") as file:
+        for number in range(3):
+            file[f"d{number}/x"], attributes = record(number)
+            file[f"d{number}/x"].attrs.update(attributes)
+    result = convert_to_h5(path, tmp_path / "out.h5")
+    assert [note.rpartition("differs in ")[2] for note in result["notes"]] == [cause] * bool(cause)
+    assert_same(H5Dataset(result["path"], "*/x" if cause else "x")[:], H5Dataset(path, "*/x")[:])
+
+
+def test_numbered_sparse_matrices_are_not_folded(path, tmp_path):
+    with h5py.File(path, "w") as file:
+        for number in (1, 2):
+            group = file.create_group(f"m{number}")
+            group.update(data=[number], indices=[1], indptr=[0, 1])
+            group.attrs.update(h5sparse_format="csr", h5sparse_shape=(1, 2))
+    result = convert_to_h5(path, tmp_path / "out.h5")
+    assert H5Dataset(result["path"], "m2")[:].tolist() == [[0, 2]]

@@ -10,8 +10,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
-from easyloader import DFDataLoader, DFDataset
+from easyloader import DFDataLoader, DFDataset, H5Dataset, convert_to_h5
 from tests.support import assert_same, run_python
 
 TABLE = pa.table(
@@ -154,3 +155,35 @@ def test_none_of_them_is_required():
             print(error)
     """
     assert run_python(code) == "1\n2\nreading Parquet needs pyarrow: pip install pyarrow"
+
+
+def test_a_folder_has_the_order_that_convert_gives_it(tmp_path):
+    folder = tmp_path / "outer=1" / "table"
+    for month in (10, 2):
+        (folder / f"month={month}").mkdir(parents=True)
+        for part in (10, 2):
+            table = pa.table({"x": [100 * month + part]})
+            pq.write_table(table, folder / f"month={month}" / f"part-{part}.parquet")
+    dataset = DFDataset(folder, {"x": "x", "month": "month"})
+    converted = H5Dataset(convert_to_h5(folder, tmp_path / "out.h5")["path"], "x")
+    assert dataset[:]["x"].tolist() == converted[:].tolist() == [202, 210, 1002, 1010]
+    assert dataset.categories["month"][dataset[:]["month"]].tolist() == [2, 2, 10, 10]
+    assert DFDataset(folder)[:].shape == (4, 2)
+
+
+def test_a_missing_list_and_a_struct_are_named_with_a_remedy(make):
+    with pytest.raises(ValueError, match=r"column 'a' .* row 1 is missing; .* empty lists"):
+        DFDataset(make(pa.table({"a": [[1, 2], None, [3]]})), "a")
+    with pytest.raises(ValueError, match=r"column 'a' holds dicts; .* a column of its own"):
+        DFDataset(make(pa.table({"a": [{"b": 1}, {"b": 2}]})), "a")
+
+
+def test_hugging_face_images_are_decoded(tmp_path):
+    pixels = np.arange(2 * 4 * 5 * 3, dtype="u1").reshape(2, 4, 5, 3)
+    images = datasets.Dataset.from_dict({"image": list(map(Image.fromarray, pixels))})
+    images.to_parquet(tmp_path / "images.parquet")
+    for table in images, tmp_path / "images.parquet":
+        assert_same(list(DFDataset(table, "image", decode=True)[:]), list(pixels))
+    paths = datasets.Dataset.from_dict({"image": ["a.png"]}).cast_column("image", datasets.Image())
+    with pytest.raises(ValueError, match="row 0 of column 'image' holds only the path"):
+        DFDataset(paths, "image", decode=True)

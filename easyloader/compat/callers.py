@@ -3,14 +3,14 @@
 import sys
 from types import FrameType
 
-#: Frameworks call within this many frames of the code that asks.
-_DEPTH = 12
 
+def find_caller(packages: tuple[str, ...], function: str, depth: int = 12) -> FrameType | None:
+    """The nearest running function of some packages whose qualified name starts like this.
 
-def find_caller(packages: tuple[str, ...], function: str) -> FrameType | None:
-    """The nearest running function of some packages whose qualified name starts like this."""
+    Frameworks call within ``depth`` frames of the code that asks.
+    """
     frame: FrameType | None = sys._getframe(1)
-    for _ in range(_DEPTH):
+    for _ in range(depth):
         if frame is None:
             break
         is_named = frame.f_code.co_qualname.startswith(function)

@@ -78,3 +78,15 @@ def recount_batches(length: int, remaining: int) -> None:
     shift = done - progress.current.ready
     for count in ("ready", "started", "processed", "completed"):
         setattr(progress.current, count, getattr(progress.current, count) + shift)
+
+
+def recount_epochs() -> None:
+    """If a Trainer is saving a state within an epoch, have it count that epoch as begun.
+
+    Once it has resumed from an epoch's last batch, its count of begun epochs is one short. It would
+    take its later checkpoints for ones between epochs, and not give the loader its state back.
+    """
+    if (frame := find_caller(_PACKAGES, "_FitLoop.advance", depth=40)) is not None:
+        progress = frame.f_locals["self"].epoch_progress
+        for counts in (progress.total, progress.current):
+            counts.ready = counts.started = max(counts.started, counts.processed + 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -116,22 +117,27 @@ class EasyDataLoader(DataLoader[Batch]):
         even_batches: bool = True,
         vectorize: bool = True,
     ) -> None:
+        self._given = SimpleNamespace(
+            shuffle_seed=settle(shuffle_seed), shuffle_window=shuffle_window, weights=weights,
+            balance=balance, epoch_size=epoch_size, sample_transform=sample_transform,
+            transform=transform, return_ids=return_ids, pad_value=pad_value, sparse=sparse,
+            device=None if device is None else torch.device(device), output=output,
+            distributed=distributed or rank is not None or world_size is not None, rank=rank,
+            world_size=world_size, even_batches=even_batches, vectorize=vectorize,
+        )  # fmt: skip
         # Lightning rebuilds a loader from its attributes, so each option is one under its own name.
-        self.shuffle_seed, self.shuffle_window = settle(shuffle_seed), shuffle_window
-        self.weights, self.balance, self.epoch_size = weights, balance, epoch_size
-        self.sample_transform, self.transform = sample_transform, transform
-        self.return_ids, self.pad_value, self.sparse = return_ids, pad_value, sparse
-        self.device, self.output = None if device is None else torch.device(device), output
-        self.distributed = distributed or rank is not None or world_size is not None
-        self.rank, self.world_size, self.even_batches = rank, world_size, even_batches
-        self.vectorize = vectorize
+        for name, value in vars(self._given).items():
+            if not hasattr(self, name):
+                setattr(self, name, value)
         self._history = History()
         table, original = table_of(dataset), lightning.loader_being_rebuilt()
-        options.check(self, table)
+        options.check(self._options, table)
         if isinstance(original, EasyDataLoader) and original.dataset is dataset:
             sampler = self._take_over_from(original, sampler)
         else:
-            self._order: OrderOptions = options.order_options(self, dataset, table, bool(shuffle))
+            self._order: OrderOptions = options.order_options(
+                self._options, dataset, table, bool(shuffle)
+            )
         is_ours = sampler is None and batch_sampler is None and self._needs_own_sampler(table)
         if is_ours:
             sampler, shuffle = own_sampler(dataset, self._order, generator, batch_size), None
@@ -152,6 +158,14 @@ class EasyDataLoader(DataLoader[Batch]):
                 lightning.set_sampler(self.batch_sampler, Shielded(sampler_of(self)))
         self._offer_collation(table)
 
+    @property
+    def _options(self) -> Any:
+        """Whatever has the options that torch's loader lacks, as attributes.
+
+        A subclass that was written for torch's may use such names for things of its own.
+        """
+        return self if type(self).__module__.startswith("easyloader.") else self._given
+
     def _take_over_from(self, original: "EasyDataLoader[Any]", sampler: Any) -> Any:
         """Become the copy that Lightning runs in the original's place. Gives the sampler to use."""
         self._order, original._history = original._order, self._history
@@ -166,14 +180,14 @@ class EasyDataLoader(DataLoader[Batch]):
     def _needs_own_sampler(self, table: Table | None) -> bool:
         if table is None:
             return False
-        has_options = options.given_order_options(self) or self.return_ids
+        has_options = options.given_order_options(self._options) or self._options.return_ids
         return bool(table.is_sliced or table.resources or has_options)
 
     def _offer_collation(self, table: Table | None) -> None:
         """Accelerate keeps only the dataset, the batch sampler and ``collate_fn``."""
         collation = options.collation_of(self)
         if table is not None:
-            is_checkable = table.is_sliced or self.pad_value is not None or self.sparse
+            is_checkable = table.is_sliced or collation.pad_value is not None or collation.sparse
             if is_checkable and (sampling := self._sampling()) is not None:
                 collation.check(sampling.table)
             collation = replace(collation, trusts_blocks=table.is_sliced and collation.batched)
@@ -194,7 +208,9 @@ class EasyDataLoader(DataLoader[Batch]):
 
     def __len__(self) -> int:
         sampler = sampler_of(self)
-        shards = type(sampler) is DistributedSampler or (self.distributed and sampler is not None)
+        shards = type(sampler) is DistributedSampler or (
+            self._options.distributed and sampler is not None
+        )
         sampling = self._bare_sampling() if shards else None
         return super().__len__() if sampling is None else len(sampling)
 
@@ -204,7 +220,7 @@ class EasyDataLoader(DataLoader[Batch]):
             self._progress.pending = None
             if isinstance(kept_workers(self), Workers):
                 keep_workers(self, None)
-            delivery = Delivery.of(self.device, pin=False)
+            delivery = Delivery.of(self._options.device, pin=False)
             return super().__iter__() if delivery is None else map(delivery, super().__iter__())
         if self.timeout and not self.num_workers:
             raise AssertionError("timeout needs num_workers above 0")  # The type that torch raises.
@@ -264,6 +280,7 @@ class EasyDataLoader(DataLoader[Batch]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as small, plain data."""
+        lightning.recount_epochs()
         progress, cursor = self._progress, self._history.current()
         if progress.pending is not None:
             return progress.pending.to_dict()

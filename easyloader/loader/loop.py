@@ -33,7 +33,7 @@ class Loop:
         self._loader, self._history = loader, loader._history
         self._cursor, self._collation = cursor, collation
         self._table = cursor.sampling.table
-        self._delivery = Delivery.of(loader.device, loader.pin_memory)
+        self._delivery = Delivery.of(loader._options.device, loader.pin_memory)
         self._items: Iterator[Any] | None = None
         #: If one of these is false, the stages have to be opened again.
         self._guards: tuple[Callable[[], bool], ...] = ()

@@ -22,26 +22,26 @@ from easyloader.loader.weights import Weights
 _ORDER_OPTIONS = "weights", "balance", "epoch_size", "shuffle_window", "shuffle_seed"
 
 
-def given_order_options(loader: Any) -> list[str]:
-    given = [name for name in _ORDER_OPTIONS if getattr(loader, name) is not None]
-    return [*given, "distributed"] if loader.distributed else given
+def given_order_options(options: Any) -> list[str]:
+    given = [name for name in _ORDER_OPTIONS if getattr(options, name) is not None]
+    return [*given, "distributed"] if options.distributed else given
 
 
-def check(loader: Any, table: Table | None) -> None:
-    if loader.output not in ("torch", "numpy"):
-        raise ValueError(f'output must be "torch" or "numpy", not {loader.output!r}')
-    if loader.output == "numpy" and (loader.device is not None or loader.sparse):
-        option = "sparse" if loader.sparse else "device"
+def check(options: Any, table: Table | None) -> None:
+    if options.output not in ("torch", "numpy"):
+        raise ValueError(f'output must be "torch" or "numpy", not {options.output!r}')
+    if options.output == "numpy" and (options.device is not None or options.sparse):
+        option = "sparse" if options.sparse else "device"
         raise ValueError(f'{option} needs tensors, which output="numpy" does not give')
     for name in ("transform", "sample_transform"):
-        if (function := getattr(loader, name)) is not None and not callable(function):
+        if (function := getattr(options, name)) is not None and not callable(function):
             raise TypeError(f"{name} must be callable, not {function!r}")
-    if loader.weights is not None and loader.balance is not None:
+    if options.weights is not None and options.balance is not None:
         raise ValueError("weights and balance both set how rows are drawn; give only one")
     if table is None:
-        flags = {"pad_value": loader.pad_value is not None, "sparse": loader.sparse}
-        flags["return_ids"] = loader.return_ids
-        if needy := given_order_options(loader) + [name for name in flags if flags[name]]:
+        flags = {"pad_value": options.pad_value is not None, "sparse": options.sparse}
+        flags["return_ids"] = options.return_ids
+        if needy := given_order_options(options) + [name for name in flags if flags[name]]:
             raise ValueError(f"{needy[0]} needs a map-style dataset that has a length")
 
 
@@ -49,34 +49,35 @@ def _whole_or_none(name: str, value: Any, minimum: int = 1) -> int | None:
     return None if value is None else whole_number(name, value, minimum=minimum)
 
 
-def order_options(loader: Any, dataset: Any, table: Table | None, shuffle: bool) -> OrderOptions:
-    if (loader.rank is None) != (loader.world_size is None):
+def order_options(options: Any, dataset: Any, table: Table | None, shuffle: bool) -> OrderOptions:
+    if (options.rank is None) != (options.world_size is None):
         raise ValueError("rank and world_size must be given together")
-    world_size = _whole_or_none("world_size", loader.world_size)
-    rank = _whole_or_none("rank", loader.rank, minimum=0)
+    world_size = _whole_or_none("world_size", options.world_size)
+    rank = _whole_or_none("rank", options.rank, minimum=0)
     if rank is not None and world_size is not None and rank >= world_size:
         raise ValueError(f"rank must be below world_size {world_size}, not {rank}")
     weights = None
-    if table is not None and loader.weights is not None:
-        weights = Weights("weights", loader.weights, dataset, table)
-    elif table is not None and loader.balance is not None:
-        weights = Weights("balance", loader.balance, dataset, table)
+    if table is not None and options.weights is not None:
+        weights = Weights("weights", options.weights, dataset, table)
+    elif table is not None and options.balance is not None:
+        weights = Weights("balance", options.balance, dataset, table)
     return OrderOptions(
         shuffle,
-        loader.shuffle_seed,
-        _whole_or_none("shuffle_window", loader.shuffle_window),
+        options.shuffle_seed,
+        _whole_or_none("shuffle_window", options.shuffle_window),
         weights,
-        _whole_or_none("epoch_size", loader.epoch_size),
-        loader.distributed,
+        _whole_or_none("epoch_size", options.epoch_size),
+        options.distributed,
         rank,
         world_size,
-        loader.even_batches,
+        options.even_batches,
     )
 
 
 def check_sampler(loader: Any, sampling: Sampling) -> None:
     """Refuse options that the user's sampler would leave without effect."""
-    ordering, sampler, idle = sampling.ordering, sampling.sampler, given_order_options(loader)
+    ordering, sampler, options = sampling.ordering, sampling.sampler, loader._options
+    idle = given_order_options(options)
     if ordering is not None and ordering.sampler is None:
         if ordering.options.epoch_size is not None:
             if not ordering.options.is_random:
@@ -85,7 +86,7 @@ def check_sampler(loader: Any, sampling: Sampling) -> None:
         return
     if isinstance(lightning.wrapped_sampler(sampler), OwnSampler):
         is_sharded = not isinstance(sampler, OwnSampler) or sampler.options.distributed
-        idle = ["distributed"] if loader.distributed and not is_sharded else []
+        idle = ["distributed"] if options.distributed and not is_sharded else []
     elif isinstance(sampler, DistributedSampler):
         idle = [name for name in idle if name != "distributed"]
     if idle:
@@ -93,6 +94,7 @@ def check_sampler(loader: Any, sampling: Sampling) -> None:
 
 
 def collation_of(loader: Any) -> Collation:
+    options = loader._options
     collate_fn, batched = loader.collate_fn, loader.batch_sampler is not None
     if isinstance(collate_fn, Collation):
         collate_fn = collate_fn.collate_fn
@@ -100,12 +102,12 @@ def collation_of(loader: Any) -> Collation:
         collate_fn = None
     return Collation(
         collate_fn,
-        loader.sample_transform,
-        loader.transform,
-        loader.pad_value,
-        loader.sparse,
-        loader.output,
-        loader.return_ids,
+        options.sample_transform,
+        options.transform,
+        options.pad_value,
+        options.sparse,
+        options.output,
+        options.return_ids,
         batched,
     )
 
@@ -116,7 +118,7 @@ def needs_of(loader: Any, indices: Any) -> Needs:
     starter = loader.worker_init_fn if loader.num_workers else None
     return Needs(
         exact_samples=collation.takes_samples,
-        vectorize=loader.vectorize and collation.batched,
+        vectorize=loader._options.vectorize and collation.batched,
         edited_in_workers=starter is not None and not lightning.is_worker_seeder(starter),
         indices=sampler.indices if type(sampler) is SubsetRandomSampler else indices,
     )

@@ -73,6 +73,19 @@ def fitted(loader, *callbacks, checkpoint=None, module=None, **options):
     return module
 
 
+@pytest.mark.parametrize("first", [2, 3])
+def test_lightning_resumes_from_the_checkpoints_of_a_resumed_run(tmp_path, first):
+    def fit(folder, checkpoint=None):
+        saver = ModelCheckpoint(tmp_path / folder, "{step}", every_n_train_steps=1, save_top_k=-1)
+        loader = ArrayDataLoader(np.arange(6), batch_size=2, shuffle=True, shuffle_seed=0)
+        return fitted(loader, saver, checkpoint=checkpoint, max_epochs=3).seen
+
+    unbroken = fit("unbroken")
+    fit("resumed", tmp_path / f"unbroken/step={first}.ckpt")
+    for step in range(first + 1, 9):
+        assert fit(f"from-{step}", tmp_path / f"resumed/step={step}.ckpt") == unbroken[step:]
+
+
 class Validating(Recorder):
     def val_dataloader(self):
         return [0]

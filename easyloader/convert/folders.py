@@ -1,10 +1,10 @@
-"""Finding the files in a folder, and the classes of its images."""
+"""Telling what a folder holds, and the classes of its images."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from easyloader.errors import listing
+from easyloader.storage.folders import files_in, is_hidden
 from easyloader.storage.hdf5.paths import natural_order
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
@@ -13,23 +13,6 @@ IMAGE_SUFFIXES = (
     ".pgm", ".pbm", ".avif", ".jp2", ".heic",
 )  # fmt: skip
 _SPLITS = {"train", "val", "valid", "validation", "test"}
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def files_in(folder: Path, ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The relative paths of the files at any depth that are not hidden, in natural order."""
-    real = os.path.realpath(folder)
-    if real in ancestors:
-        raise ValueError(f"{folder} links back to a folder that holds it")
-    is_folder = {entry.name: entry.is_dir() for entry in os.scandir(folder)}
-    for name in natural_order(name for name in is_folder if not _is_hidden(name)):
-        if is_folder[name]:
-            yield from (f"{name}/{inner}" for inner in files_in(folder / name, ancestors | {real}))
-        else:
-            yield name
 
 
 def holds_parquet(folder: Path) -> bool:
@@ -81,5 +64,5 @@ def list_images(
     if no_images := _top_folders(others) - filled:
         notes.append(f"not classes, as they have no images: {listing(natural_order(no_images))}")
     # An empty folder keeps its number, so that training and test folders agree.
-    folders = {one.name for one in source.iterdir() if one.is_dir() and not _is_hidden(one.name)}
+    folders = {one.name for one in source.iterdir() if one.is_dir() and not is_hidden(one.name)}
     return images, natural_order(folders - no_images)

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from easyloader.convert.fields import flatten
-from easyloader.convert.folders import PARQUET_SUFFIXES, files_in
+from easyloader.convert.folders import PARQUET_SUFFIXES
 from easyloader.convert.tables import Batch, TableFile
 from easyloader.errors import listing
+from easyloader.storage.folders import files_in
 
 _BATCH_BYTES = 1 << 24
 _MOST_ROWS = 1 << 17

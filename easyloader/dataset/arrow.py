@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet
 
-from easyloader.convert.folders import files_in
 from easyloader.dataset.frames import Frame
 from easyloader.errors import DataFileError
+from easyloader.storage.folders import files_in
 from easyloader.storage.local import Stamp
 
 #: Without these, an integer column with a gap would be rounded to floats.
@@ -50,7 +50,7 @@ class HuggingFace:
 
 
 class Parquet:
-    """A file, or a folder of them with the columns that pandas sees and ``convert``'s order."""
+    """A file, or a folder of them with the columns of them all and ``convert``'s order."""
 
     def __init__(self, path: Any) -> None:
         self._path = os.path.abspath(os.path.expanduser(path))
@@ -59,7 +59,12 @@ class Parquet:
         dataset = self._open()
         if not dataset.files:
             raise ValueError(f"{self._path} holds no Parquet files")
-        self.schema, self._stamps = dataset.schema, self._stamps_of(dataset)
+        self._stamps = self._stamps_of(dataset)
+        try:  # Arrow alone would cast every file to the types of the first, and drop other columns.
+            schemas = [dataset.schema, *(part.physical_schema for part in dataset.fragments)]
+            self.schema = pa.unify_schemas(schemas, promote_options="permissive")
+        except (OSError, pa.ArrowException) as error:
+            raise DataFileError(f"{self._path} cannot be read as one table: {error}") from None
 
     @staticmethod
     def _stamps_of(dataset: Any) -> dict[str, Stamp]:
@@ -90,7 +95,7 @@ class Parquet:
             places = {root / name: place for place, name in enumerate(files_in(root))}
             parts = sorted(parts, key=lambda part: places[Path(part.path)])
         return pyarrow.dataset.FileSystemDataset(
-            parts, dataset.schema, parts[0].format, dataset.filesystem
+            parts, self.schema, parts[0].format, dataset.filesystem
         )
 
     def _refuse_distant_times(self, names: list[str]) -> None:

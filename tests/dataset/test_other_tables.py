@@ -171,6 +171,15 @@ def test_a_folder_has_the_order_that_convert_gives_it(tmp_path):
     assert DFDataset(folder)[:].shape == (4, 2)
 
 
+def test_a_folder_keeps_what_its_first_file_could_not_hold(tmp_path):
+    pq.write_table(pa.table({"x": np.float32([1])}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"x": [1e300], "y": [0.5]}), tmp_path / "2.parquet")
+    np.testing.assert_array_equal(DFDataset(tmp_path)[:], [[1, np.nan], [1e300, 0.5]])
+    pq.write_table(pa.table({"x": ["one"]}), tmp_path / "3.parquet")
+    with pytest.raises(OSError, match=r"cannot be read as one table.* x "):
+        DFDataset(tmp_path)
+
+
 def test_a_missing_list_and_a_struct_are_named_with_a_remedy(make):
     with pytest.raises(ValueError, match=r"column 'a' .* row 1 is missing; .* empty lists"):
         DFDataset(make(pa.table({"a": [[1, 2], None, [3]]})), "a")

@@ -1,5 +1,6 @@
 """Labels as int64 codes. Code ``i`` stands for label ``i``, and -1 for a missing value."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from easyloader.errors import listing
 
 MISSING, _UNKNOWN = -1, -2
 _INT64 = np.dtype(np.int64)
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?")
 
 
 def is_missing(value: Any) -> bool:
@@ -28,8 +30,52 @@ def sorted_labels(values: Iterable[Any]) -> list[Any]:
         return sorted(distinct, key=repr)
 
 
+def _as_text(label: Any) -> str:
+    """One spelling for 1, 1.0 and "1.0", and one for True and "true"."""
+    if isinstance(label, str) and (match := _DECIMAL.fullmatch(label)):
+        label = float(label) if match[2] else int(label)
+    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _spelled_as(own: Sequence[Any], labels: Sequence[Any]) -> list[Any]:
+    """``own``, with text for its numbers and numbers for its text where ``labels`` has only that.
+
+    Whether a file holds the label 1 or "1" depends on what other labels it happens to have.
+    """
+    known = set(labels)
+    if known.issuperset(own):
+        return list(own)
+    twins = {
+        (_as_text(one), isinstance(one, str)): one
+        for one in labels
+        if isinstance(one, str | int | float) and not is_missing(one)
+    }
+
+    def spelled(label: Any) -> Any:
+        if label in known or not isinstance(label, str | int | float) or is_missing(label):
+            return label
+        if str(label) in known:
+            return str(label)
+        return twins.get((_as_text(label), not isinstance(label, str)), label)
+
+    return list(map(spelled, own))
+
+
 def united(label_lists: Sequence[list[Any]]) -> list[Any]:
-    """Labels for all of some files: those of a file that has them all, or else all, sorted."""
+    """Labels for all of some files: those of a file that has them all, or else all, sorted.
+
+    If some are numbers and some are text, all become text.
+    """
+    distinct = dict.fromkeys(label for labels in label_lists for label in labels)
+    texts = [label for label in distinct if isinstance(label, str)]
+    numbers = [label for label in distinct if isinstance(label, int | float)]
+    if texts and numbers:
+        as_text = {
+            number: twin if isinstance(twin, str) or is_missing(twin) else _as_text(number)
+            for number, twin in zip(numbers, _spelled_as(numbers, texts), strict=True)
+        }
+        label_lists = [[as_text.get(label, label) for label in labels] for labels in label_lists]
     every = sorted_labels(label for labels in label_lists for label in labels)
     return next((labels for labels in label_lists if len(labels) == len(every)), every)
 
@@ -38,7 +84,7 @@ class Codebook:
     """The code of each label. If the labels hold None, its code is that of every other value."""
 
     def __init__(self, name: str, labels: Sequence[Any], blank_is_missing: bool = False) -> None:
-        self.name, self._labels = name, labels
+        self.name, self.labels = name, labels
         self._codes = {None if is_missing(one) else one: code for code, one in enumerate(labels)}
         if len(self._codes) < len(labels):
             raise ValueError(f"the labels of {name} repeat: {listing(labels)}")
@@ -61,7 +107,7 @@ class Codebook:
     def refusal(self, value: Any) -> ValueError:
         return ValueError(
             f"{self.name} holds {value!r}, which is not among its categories: "
-            f"{listing(self._labels)}; add None to them for a code that stands for any other value"
+            f"{listing(self.labels)}; add None to them for a code that stands for any other value"
         )
 
     def encode(self, block: Array) -> Array:
@@ -82,7 +128,8 @@ class Recoding:
 
     def __init__(self, labels: Sequence[Any], codebook: Codebook) -> None:
         self._labels, self._codebook = labels, codebook
-        self._table = codebook.look_up([*labels, None])  # So that -1 finds the code for missing.
+        # None comes last, so that -1 finds the code for a missing value.
+        self._table = codebook.look_up([*_spelled_as(labels, codebook.labels), None])
 
     def __call__(self, stored: Array, out: Array) -> None:
         if not stored.size:

@@ -36,13 +36,24 @@ class Categories:
             )
         self.asked: dict[Any, Any] = dict(option or {})
         self._blank_is_missing = blank_is_missing
+        self._respelt: set[Any] = set()
         self.labels: dict[Any, pd.Index[Any]] = {}
 
     def require_known(self, names: Any) -> None:
         """Refuse a misspelt name. Another dataset's labels may name what this one lacks."""
         for name, given in self.asked.items():
-            if name not in names and not _is_index(given):
-                raise ValueError(f"categories names {name!r}, but there are {listing(names)}")
+            if name not in names and name not in self._respelt and not _is_index(given):
+                there = listing(dict.fromkeys(names))
+                raise ValueError(f"categories names {name!r}, but there are {there}")
+
+    def respell(self, name: Any, means_it: Callable[[Any], bool]) -> None:
+        """Have what was asked under another spelling of a name apply to the name."""
+        if name in self.asked:
+            return
+        for spelling in filter(means_it, list(self.asked)):
+            self.asked[name] = self.asked[spelling]
+            self._respelt.add(spelling)
+            return
 
     def apply(self, name: Any, field: Tree, own: list[Any] | None = None) -> Tree:
         """A field as it is to be given. ``own`` has its labels if it holds codes already."""

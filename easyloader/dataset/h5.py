@@ -46,6 +46,19 @@ def _axes_for(keys: Any, axis: Any) -> list[Any]:
     return list(axis)
 
 
+def _same_column(key: str, other: Any, is_coded: bool) -> bool:
+    """Slashes do not tell two keys apart, and a categorical column is the same as its codes."""
+
+    def steps(spelling: str) -> list[str]:
+        found = [step for step in spelling.split("/") if step not in ("", ".")]
+        return found[:-1] if is_coded and found[-1:] == ["codes"] else found
+
+    if not isinstance(other, str):
+        return False
+    # Where the column is plain text, the other dataset may still have had codes for it.
+    return steps(other) in (steps(key), [*steps(key), "codes"])
+
+
 def _file_names(paths: list[str]) -> list[str]:
     """Each file's name, with as many of its folders as tell the files apart."""
     steps = [path.replace(os.sep, "/").split("/") for path in paths]
@@ -149,7 +162,9 @@ class H5Dataset(EasyDataset):
         def coded(key: str, field: Tree) -> Tree:
             if isinstance(field, dict):
                 field = {name: coded(f"{key}/{name}", inner) for name, inner in field.items()}
-            return categories.apply(key, field, self._source.labels.get(key))
+            own = self._source.labels.get(key)
+            categories.respell(key, lambda other: _same_column(key, other, own is not None))
+            return categories.apply(key, field, own)
 
         return coded(key, self._source.field(key, int(axis)))
 

@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
-from easyloader.columns.base import Column
-from easyloader.columns.codes import Codebook, Recoding, united
+import numpy as np
+
+from easyloader.columns.arrays import ArrayColumn
+from easyloader.columns.base import Column, whole
+from easyloader.columns.codes import Codebook, Recoding, sorted_labels, united
 from easyloader.columns.composed import concatenated
 from easyloader.columns.joining import of_one_shape, of_one_type
 from easyloader.columns.piecewise import Piecewise
 from easyloader.errors import listing
-from easyloader.storage.hdf5.conventions.base import Meaning
+from easyloader.storage.hdf5.conventions.base import Meaning, Shared
 from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.rearranged import StoredRows
 from easyloader.tree import Tree, leaves, map_tree
@@ -48,20 +51,48 @@ class Part:
         return labels.get("/".join(filter(None, [*self.fields, field])))
 
 
-def agreeing(key: str, first: Part, part: Part) -> Part:
-    """A later file's part, once it is known to have what it must share with the first."""
-    if not (first.meaning and first.meaning.shared and part.meaning and part.meaning.shared):
-        return part
-    (what, wanted), (_, found) = first.meaning.shared, part.meaning.shared
-    for place, (one, other) in enumerate(zip_longest(wanted, found)):
-        if one != other:
-            where = f"at position {place}, " if len(wanted) > 1 else ""
-            one, other = ("nothing" if value is None else repr(value) for value in (one, other))
-            raise ValueError(
-                f"the files differ in the {what} of key {key!r}: {where}{first.file.path} has "
-                f"{one} and {part.file.path} has {other}"
-            )
-    return replace(part, meaning=replace(part.meaning, shared=None))  # One copy is enough.
+class Agreement:
+    """What the files or members of one key have been seen to have, of what they must share."""
+
+    def __init__(self, key: str, between: str = "files") -> None:
+        self._key, self._between = key, between
+        self._seen: dict[str, list[tuple[str, list[Any]]]] = {}
+
+    def checked(self, place: str, meaning: Meaning | None) -> Meaning | None:
+        """A meaning that agrees with all before it, less what it shares: one copy is enough."""
+        if meaning is None or not meaning.shared:
+            return meaning
+        for shared in meaning.shared:
+            seen = self._seen.setdefault(shared.what, [])
+            if any(values == shared.values for _, values in seen):
+                continue
+            for earlier, values in seen:
+                if shared.clash(values, shared.values):
+                    raise self._refusal(earlier, values, place, shared)
+            seen.append((place, shared.values))
+        return replace(meaning, shared=())
+
+    def _refusal(self, earlier: str, wanted: list[Any], place: str, shared: Shared) -> ValueError:
+        pairs = enumerate(zip_longest(wanted, shared.values))
+        position, pair = next(
+            ((at, two) for at, two in pairs if two[0] != two[1]), (0, (None,) * 2)
+        )
+        where = f"at position {position}, " if len(wanted) > 1 else ""
+        one, other = ("nothing" if value is None else repr(value) for value in pair)
+        return ValueError(
+            f"the {self._between} differ in the {shared.what} of key {self._key!r}: {where}"
+            f"{earlier} has {one} and {place} has {other}; raw=True joins them as they are stored"
+        )
+
+
+def as_categorical(part: Part, text: Column, blank_is_label: bool) -> Part:
+    """A file's column of text as codes, to go with the files that store it as codes."""
+    values = whole(text)
+    labels = [label for label in sorted_labels(values.tolist()) if label or blank_is_label]
+    codes = Codebook(text.name, labels, blank_is_missing=True).encode(values)
+    rows = ArrayColumn(text.name, codes.astype(np.min_scalar_type(-len(labels) - 1)))
+    meaning = Meaning(f"text, as codes for {len(labels)} labels", rows, labels={"": labels})
+    return Part(part.file, part.path, (), None, meaning)
 
 
 def joined(key: str, parts: Sequence[Part], trees: Sequence[Tree], any_shape: bool) -> Tree:
@@ -92,17 +123,20 @@ def joined(key: str, parts: Sequence[Part], trees: Sequence[Tree], any_shape: bo
 
 
 def with_united_codes(
-    column: Column, field: str, parts: Sequence[Part], lengths: Sequence[int]
+    column: Column, runs: Sequence[tuple[str, list[Any] | None]], lengths: Sequence[int]
 ) -> tuple[Column, list[Any] | None]:
-    """Codes that mean the same in every file, and their labels; None if it holds no codes."""
-    coded = [labels for part in parts if (labels := part.labels(field)) is not None]
+    """Codes that mean the same in every run of rows, and their labels; None if it holds no codes.
+
+    Each run is a file or a member, given as its name and its own labels.
+    """
+    coded = [labels for _, labels in runs if labels is not None]
     if not coded:
         return column, None
-    if len(coded) < len(parts):
-        bare = next(part for part in parts if part.labels(field) is None)
+    if len(coded) < len(runs):
+        bare = next(place for place, labels in runs if labels is None)
         raise ValueError(
-            f"{column.name} has labels in some files, but none in {bare.file.path}; raw=True "
-            "gives the codes as stored"
+            f"{column.name} has labels elsewhere, but none in {bare}; raw=True gives the codes as "
+            "stored"
         )
     if column.spec.dtype.kind not in "iu":
         raise ValueError(f"{column.name} has labels, but holds {column.spec} and not their codes")

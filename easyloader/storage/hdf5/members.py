@@ -116,6 +116,8 @@ class Members:
         depth = self.key.strip("/").rsplit("*", 1)[1].count("/")
         record = path.rsplit("/", depth)[0]
         member = h5o.open(h5.id, _encoded(record))
+        if depth and isinstance(h5.get(_encoded(path)), h5py.Group):
+            member, depth = h5o.open(h5.id, _encoded(path)), 0
         if not depth:
             inside = member_names(member) if isinstance(member, h5g.GroupID) else []
             hint = f"; name what is inside, such as '{self.key}/{inside[0]}'" if inside else ""

@@ -14,7 +14,7 @@ import numpy as np
 
 from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.axes import OneRow
-from easyloader.columns.base import Column
+from easyloader.columns.base import Column, Kind
 from easyloader.columns.converted import decoded, ragged
 from easyloader.columns.fields import presentable
 from easyloader.columns.piecewise import piecewise
@@ -28,9 +28,15 @@ from easyloader.storage.hdf5.conventions.anndata import sparse_shape
 from easyloader.storage.hdf5.conventions.base import Site
 from easyloader.storage.hdf5.conventions.netcdf import is_bare_dimension
 from easyloader.storage.hdf5.conventions.pytables import Unconverted, defeats_h5py
-from easyloader.storage.hdf5.conventions.records import member_decoders, opaque_as_bytes
+from easyloader.storage.hdf5.conventions.records import member_meanings, members_of, opaque_as_bytes
 from easyloader.storage.hdf5.files import DataFile
-from easyloader.storage.hdf5.joining import Part, agreeing, joined, with_united_codes
+from easyloader.storage.hdf5.joining import (
+    Agreement,
+    Part,
+    as_categorical,
+    joined,
+    with_united_codes,
+)
 from easyloader.storage.hdf5.keys import dataset_id, find, open_h5, some_keys, split_fields
 from easyloader.storage.hdf5.layout import ReadPath
 from easyloader.storage.hdf5.lengths import Lengths
@@ -126,14 +132,16 @@ class Source(FileSet):
                 found[key] = []
                 self._reserved.pop(key.strip("/"), None)
         patterns = {key for key in found if "*" in key and key not in open_h5(self.files[0])}
+        agreements = {key: Agreement(key) for key in found}
         for file in self.files if found else ():
-            h5 = open_h5(file)
+            open_h5(file)
             for key, parts in found.items():
                 if key in patterns:
-                    parts.append(Members(file, key, *match(h5, key)))
+                    parts.append(members_of(file, key))
                 else:
                     part = self._part(file, key)
-                    parts.append(agreeing(key, parts[0], part) if parts else part)
+                    meaning = agreements[key].checked(file.path, part.meaning)
+                    parts.append(replace(part, meaning=meaning))
         self._found |= found
 
     def field(self, key: str, axis: int = 0) -> Tree:
@@ -142,6 +150,7 @@ class Source(FileSet):
         parts = self._found.pop(key)
         if isinstance(parts[0], Members):
             return as_users_see(self._records(key, parts, axis))
+        parts = self._coded_alike(parts)
         self.summaries[key] = parts[0].meaning.summary if parts[0].meaning else ""
         stored = self._arranged(key, parts, axis)
         arrays = [one for one in stored if isinstance(one, ChunkedArray)]
@@ -256,8 +265,30 @@ class Source(FileSet):
             )
         return map_tree(OneRow, rows) if self._one_row_per_file else rows
 
+    def _coded_alike(self, parts: list[Part]) -> list[Part]:
+        """AnnData stores text as codes only if it repeats, so one file may and the next may not."""
+        coded = [labels for part in parts if (labels := part.labels("")) is not None]
+        if len(coded) in (0, len(parts)):
+            return parts
+        blank_is_label = any("" in labels for labels in coded)
+
+        def alike(part: Part) -> Part:
+            if part.labels("") is not None or part.is_scalar:
+                return part
+            if part.stored is not None:
+                rows = self._decoded([part], [part.stored], 0)
+            else:
+                rows = part.picked(part.meaning and part.meaning.rows)
+            is_text = isinstance(rows, Column) and rows.spec.kind is Kind.TEXT
+            if not is_text or rows.spec.shape:
+                return part
+            return as_categorical(part, rows, blank_is_label)
+
+        return list(map(alike, parts))
+
     def _coded(self, key: str, field: str, tree: Tree, parts: list[Part], rows: list[int]) -> Tree:
-        column, labels = with_united_codes(tree, field, parts, rows)
+        runs = [(part.file.path, part.labels(field)) for part in parts]
+        column, labels = with_united_codes(tree, runs, rows)
         if labels is not None:
             self.labels[f"{key}/{field}" if field else key] = labels
         return column
@@ -286,9 +317,20 @@ class Source(FileSet):
             )
         for scan in scans:
             opaque_as_bytes(scan)
-        runs = [run for scan in scans for run in member_decoders(self, scan)]
-        lengths, decoders = zip(*runs, strict=True)
-        return piecewise(self._members(key, scans), lengths, decoders)
+        agreement = Agreement(key, "members")
+        lengths, decoders, runs = [], [], []
+        for scan in scans:
+            for length, path, meaning in member_meanings(self, scan):
+                place = f"{path!r} in {scan.file.path}"
+                agreement.checked(place, meaning)
+                lengths.append(length)
+                decoders.append(meaning.decoder if meaning else None)
+                runs.append((place, meaning.labels.get("") if meaning else None))
+        stored = piecewise(self._members(key, scans), lengths, decoders)
+        column, labels = with_united_codes(stored, runs, lengths)
+        if labels is not None:
+            self.labels[key] = labels
+        return column
 
 
 def _group_refused(file: DataFile, key: str, group: h5py.Group) -> ValueError:

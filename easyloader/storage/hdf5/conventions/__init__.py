@@ -30,5 +30,5 @@ def meaning_of(site: Site) -> Meaning | None:
         return None
     for convention in _CONVENTIONS:
         if (meaning := convention.meaning(site)) is not None:
-            return replace(meaning, labels={}, shared=None) if site.raw else meaning
+            return replace(meaning, labels={}, shared=()) if site.raw else meaning
     return None

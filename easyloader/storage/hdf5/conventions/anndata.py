@@ -39,10 +39,14 @@ def sparse_shape(group: h5py.Group, layout: str) -> tuple[int, int] | None:
     return int(rows), int(width)
 
 
+def is_categorical(node: h5py.HLObject | None) -> bool:
+    return isinstance(node, h5py.Group) and text_attribute(node, _ENCODING) == "categorical"
+
+
 def meaning(site: Site) -> Meaning | None:
     found = _of_group(site) if site.is_group else _of_dataset(site)
     if site.has_peers and (found or not site.is_group) and (genes := _genes(site)) is not None:
-        return replace(found or Meaning(), shared=Shared("genes", genes))
+        return replace(found or Meaning(), shared=(Shared("genes", genes),))
     return found
 
 
@@ -66,7 +70,7 @@ def _of_group(site: Site) -> Meaning | None:
 
 def _of_dataset(site: Site) -> Meaning | None:
     parent, name = posixpath.split(site.key)
-    if name == "codes" and text_attribute(site.h5[parent or "/"], _ENCODING) == "categorical":
+    if name == "codes" and is_categorical(site.h5[parent or "/"]):
         return _coded(site.h5[parent or "/"]["categories"])
     if site.has("categories"):
         target = attribute(site.node, "categories")

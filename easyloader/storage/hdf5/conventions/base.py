@@ -1,6 +1,7 @@
 """What a convention is shown, and what it answers."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -19,6 +20,8 @@ class Shared(NamedTuple):
 
     what: str
     values: list[Any]
+    #: Whether two lists of values that are not equal do mean different things.
+    clash: Callable[[list[Any], list[Any]], bool] = operator.ne
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Meaning:
     decoder: Decoder | None = None
     #: What codes stand for: under "" the key's own, and under a name those of a compound's field.
     labels: Mapping[str, list[Any]] = field(default_factory=dict)
-    shared: Shared | None = None
+    shared: tuple[Shared, ...] = ()
 
 
 class Reader(Protocol):
@@ -56,8 +59,16 @@ class Site:
     """One key of one file. It keeps the file open, so nothing may hold on to it."""
 
     def __init__(
-        self, reader: Reader, file: DataFile, key: str, found: h5py.h5d.DatasetID | h5py.Group
+        self,
+        reader: Reader,
+        file: DataFile,
+        key: str,
+        found: h5py.h5d.DatasetID | h5py.Group,
+        *,
+        is_member: bool = False,
     ) -> None:
+        #: Whether it is one of the datasets that a key with ``*`` stands for.
+        self.is_member = is_member
         self.reader, self.file, self.key, self._found = reader, file, key.strip("/"), found
         self.name, self.raw = f"key {key!r} in {file.path}", reader.raw
         self.is_group = isinstance(found, h5py.Group)
@@ -77,8 +88,8 @@ class Site:
 
     @property
     def has_peers(self) -> bool:
-        """Whether there are other files that this one must agree with."""
-        return len(self.reader.files) > 1
+        """Whether there are other files or members that this one must agree with."""
+        return self.is_member or len(self.reader.files) > 1
 
     def has(self, *attributes: str) -> bool:
         """Whether the key has any of these attributes, in far less time than h5py takes."""

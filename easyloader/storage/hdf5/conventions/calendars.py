@@ -32,6 +32,8 @@ _SINCE = re.compile(
     \s* ((?P<sign>[+-]|(?<=\s)) (?P<east>\d\d?) (:?(?P<east_minutes>\d\d))?)?""",
     re.VERBOSE,
 )
+#: ISO 8601's form without separators, such as 20000102T0304.
+_COMPACT = re.compile(r"(?<=\s)(\d{4})(\d\d)(\d\d)(?:[t\s](\d\d)(\d\d)(\d\d)?)?(?!\d)")
 #: The standard calendar is the Julian one before this date.
 _REFORM = (1582, 10, 15)
 #: A little less than 2**63, which leaves room for the rounding of floats.
@@ -67,9 +69,14 @@ class Clock:
         return (nanoseconds + ((self.origin + 2**63) % 2**64 - 2**63)).view("M8[ns]")
 
 
+def _with_separators(compact: re.Match[str]) -> str:
+    date, time = compact.groups()[:3], list(filter(None, compact.groups()[3:]))
+    return f"{'-'.join(date)} {':'.join(time)}".rstrip()
+
+
 def clock_of(units: str, calendar: str, name: str) -> Clock | None:
     """None where the counts are no real times: in a model's calendar, or in months or years."""
-    match = _SINCE.fullmatch(units.strip().lower())
+    match = _SINCE.fullmatch(_COMPACT.sub(_with_separators, units.strip().lower(), count=1))
     if not match or match["unit"] not in _UNITS:
         return None
     date = int(match["year"]), int(match["month"] or 1), int(match["day"] or 1)

@@ -4,6 +4,7 @@ The values and their types are xarray's, down to the order of the arithmetic. Th
 in any HDF5 file, since satellite products use them without being netCDF.
 """
 
+import posixpath
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +20,11 @@ from easyloader.storage.hdf5.conventions.base import (
     text_attribute,
 )
 from easyloader.storage.hdf5.conventions.calendars import Clock, calendar_named, clock_of
+from easyloader.storage.hdf5.conventions.units import units_differ
 
 _FILLS = ("_FillValue", "missing_value")
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+_MOST_SEARCHED = 32
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -88,23 +91,60 @@ def meaning(site: Site) -> Meaning | None:
     if site.is_group or not site.has(*names) or site.node.dtype.kind not in "iuf":
         return None
     stored = site.node.dtype.newbyteorder("=")
+    shared = _dimensions(site)
     if site.text("dtype") == "bool":  # This is how xarray writes them.
-        return Meaning("bools", decoder=_Unpacking(stored, np.dtype(bool)))
-    unpacking, shared = _unpacking(site, stored), None
+        return Meaning("bools", decoder=_Unpacking(stored, np.dtype(bool)), shared=shared)
+    unpacking = _unpacking(site, stored)
     timed = _bounded_variable(site) or site.node
-    if " since " in (units := text_attribute(timed, "units") or ""):
+    units = text_attribute(timed, "units") or ""
+    if site.has_peers and units.strip():
+        shared += (Shared("units", [units], units_differ),)
+    if " since " in units:
         calendar = calendar_named(text_attribute(timed, "calendar"))
         clock = clock_of(units, calendar, site.name)
-        shared = Shared(
-            "units of time", [f"{units} ({calendar})" if clock is None else "real dates"]
-        )
+        counted = f"{units} ({calendar})" if clock is None else "real dates"
+        shared += (Shared("units of time", [counted]),)
         if clock is not None:
             summary = f"{units}, as int64 nanoseconds since 1970"
             return Meaning(summary, decoder=_Times(unpacking, clock), shared=shared)
     if not unpacking.steps() and unpacking.dtype == stored:
-        return shared and Meaning(shared=shared)
+        return Meaning(shared=shared) if shared else None
     summary = ", ".join([*unpacking.steps(), f"as {unpacking.dtype}"])
     return Meaning(summary, decoder=unpacking, shared=shared)
+
+
+def _dimensions(site: Site) -> tuple[Shared, ...]:
+    """The names of the axes, where there are others whose order they must match."""
+    if not site.has_peers or not site.has("DIMENSION_LIST") or site.node.ndim < 2:
+        return ()
+    links = attribute(site.node, "DIMENSION_LIST")
+    names = tuple(_dimension_name(site, axis) for axis in (() if links is None else links))
+    return (Shared("order of the dimensions", [names], _reordered),)
+
+
+def _dimension_name(site: Site, references: Any) -> str | None:
+    try:
+        scale = site.h5[references[0]]
+    except (IndexError, KeyError, OSError, TypeError, ValueError):
+        return None
+    if not is_bare_dimension(scale) and (name := text_attribute(scale, "NAME")):
+        return name
+    # HDF5 searches the whole file for an object's name, so look first where netCDF puts it.
+    path = site.key
+    while path:
+        path = posixpath.dirname(path)
+        group = site.h5[path or "/"]
+        if len(group) > _MOST_SEARCHED:
+            break
+        if name := next((one for one in group if group.get(one) == scale), None):
+            return str(name)
+    return posixpath.basename(scale.name or "") or None
+
+
+def _reordered(one: list[Any], other: list[Any]) -> bool:
+    """Whether a name that both have is that of another axis in each."""
+    common = set(one[0]) & set(other[0]) - {None}
+    return any(one[0].index(name) != other[0].index(name) for name in common)
 
 
 def _bounded_variable(site: Site) -> h5py.Dataset | None:

@@ -18,6 +18,6 @@ def meaning(site: Site) -> Meaning | None:
     group = site.node
     genes, cells = map(int, group["shape"][()])
     key = next((key for key in _GENE_KEYS if key in group), None)
-    shared = Shared("genes", listed(group[key][()])) if key and site.has_peers else None
+    shared = (Shared("genes", listed(group[key][()])),) if key and site.has_peers else ()
     summary = "a 10x matrix, as a dense row for each cell"
     return Meaning(summary, csr_rows(site, cells, genes), shared=shared)

@@ -13,6 +13,7 @@ import h5py
 from easyloader.columns.arrays import Counting
 from easyloader.columns.base import Column
 from easyloader.dataset.table import Resources
+from easyloader.storage.hdf5.files import PLAIN_DRIVERS
 from easyloader.storage.hdf5.source import Source
 from easyloader.storage.ledger import Ledger
 from easyloader.storage.local import Stamp
@@ -24,7 +25,7 @@ _kept: dict[int, dict[Hashable, Any]] = {}
 
 def is_fixed(file: h5py.File) -> bool:
     """Whether it is a plain file that is open only for reading."""
-    return bool(file.driver == "sec2" and file.id.get_intent() == h5py.h5f.ACC_RDONLY)
+    return bool(file.driver in PLAIN_DRIVERS and file.id.get_intent() == h5py.h5f.ACC_RDONLY)
 
 
 class Files:

@@ -26,7 +26,7 @@ PYTHON_NUMBERS: dict[type, np.dtype[Any]] = {
 TEXT = (str, bytes, np.str_, np.bytes_)
 _NUMPY_NUMBERS = {np.dtype(code).type for code in "?bhilqBHILQefd"}
 _IMMUTABLE = {
-    *PYTHON_NUMBERS, *_NUMPY_NUMBERS, *TEXT, NoneType, type(...), type, range, pathlib.PosixPath,
+    *PYTHON_NUMBERS, *_NUMPY_NUMBERS, *TEXT, NoneType, type(...), type, range, type(pathlib.Path()),
     torch.dtype, torch.device, torch.Size, torch.memory_format, type(torch.FloatTensor),
 }  # fmt: skip
 

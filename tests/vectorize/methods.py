@@ -3,6 +3,7 @@
 import collections
 import linecache
 import math
+import multiprocessing
 import os
 import random
 import textwrap
@@ -13,6 +14,7 @@ from itertools import count
 import h5py
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -137,6 +139,8 @@ def state_of(dataset):
 
 def assert_like_torch(make, **options):
     """Our loader does with one dataset what torch's does with another that was made alike."""
+    if options.get("num_workers") and multiprocessing.get_all_start_methods()[0] != "fork":
+        pytest.skip("torch cannot send a class that was made from text to a spawned worker")
     ours, theirs = make(), make()
     expected = run(torch.utils.data.DataLoader, theirs, **options)
     assert run(easyloader.DataLoader, ours, **options) == expected

@@ -115,6 +115,8 @@ def exactly(value):
 
 def run(loader_class, dataset, between=None, epochs=2, **options):
     """All that can be seen of some epochs: batches, any error, and the generators' states."""
+    if options.get("num_workers") and multiprocessing.get_all_start_methods()[0] != "fork":
+        pytest.skip("a class that was made from text cannot be sent to a spawned worker")
     torch.manual_seed(1)
     np.random.seed(1)
     random.seed(1)
@@ -139,8 +141,6 @@ def state_of(dataset):
 
 def assert_like_torch(make, **options):
     """Our loader does with one dataset what torch's does with another that was made alike."""
-    if options.get("num_workers") and multiprocessing.get_all_start_methods()[0] != "fork":
-        pytest.skip("torch cannot send a class that was made from text to a spawned worker")
     ours, theirs = make(), make()
     expected = run(torch.utils.data.DataLoader, theirs, **options)
     assert run(easyloader.DataLoader, ours, **options) == expected

@@ -125,7 +125,7 @@ def a5() -> Result:
     truth = numbered(x.ravel().__getitem__)
     check = lambda batch: truth((batch["central"], batch["0/y"] * 64 + batch["1/y"]))  # noqa: E731
     return _sampling(
-        "A5", "as A1, by the cell", x, "N-D", (ON_DISK, 20), check=check, sampling="coo"
+        "A5", "aligned N-D, by the cell", x, "N-D", (ON_DISK, 20), check=check, sampling="coo"
     )
 
 
@@ -172,7 +172,7 @@ def a8() -> Result:
         name: calls(lambda one=one: [one[row] for row in rows], len(rows))
         for name, one in datasets.items()
     }
-    return race("A8", "as A1, ds[i]", trials, {ON_DISK: 3})
+    return race("A8", "aligned N-D, ds[i]", trials, {ON_DISK: 3})
 
 
 @case
@@ -249,4 +249,6 @@ def w2() -> Result:
         "scDataset": lambda: DataLoader(theirs, None),
     }
     trials = epochs(starts, ROWS, BATCH, numbered(lambda rows: matrix[rows].toarray()))
-    return race("W2", ".h5ad, as A2, blocks of 16, 16 batches a fetch", trials, {"best peer": 2})
+    return race(
+        "W2", ".h5ad, 2,000 columns, blocks of 16, 16 batches a fetch", trials, {"best peer": 2}
+    )

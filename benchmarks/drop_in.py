@@ -56,7 +56,7 @@ def d1() -> Result:
 def d2() -> Result:
     return _swap(
         "D2",
-        "as D1, with random_split",
+        "TensorDataset, with random_split",
         33,
         lambda loader, tensors: loader(random_split(tensors, [0.8, 0.2])[0], BATCH, True),
     )
@@ -66,7 +66,7 @@ def d2() -> Result:
 def d3() -> Result:
     return _swap(
         "D3",
-        "as D1, with DistributedSampler",
+        "TensorDataset, with DistributedSampler",
         13.3,
         lambda loader, tensors: loader(tensors, BATCH, sampler=DistributedSampler(tensors, 2, 0)),
     )
@@ -77,7 +77,7 @@ def d4() -> Result:
     sampler = WeightedRandomSampler(np.random.default_rng(0).random(ROWS), ROWS)
     return _swap(
         "D4",
-        "as D1, with WeightedRandomSampler",
+        "TensorDataset, with WeightedRandomSampler",
         6.7,
         lambda loader, tensors: loader(tensors, BATCH, sampler=sampler),
     )

@@ -22,7 +22,7 @@ OURS = "easyloader"
 OLD = "easyloader 1.0.1"
 #: A slow contender is timed for this long; a fast one repeats its epoch for at least this long.
 LONGEST, SHORTEST = 2.5, 0.3
-ROUNDS, RACE_SECONDS = 5, 45
+ROUNDS, RACE_SECONDS = 5, 20
 
 Start = Callable[[], Iterable[Any]]
 

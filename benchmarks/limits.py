@@ -109,14 +109,24 @@ def l1() -> Result:
 @case
 def l2() -> Result:
     return _budgeted(
-        "L2", "as L1, default budget, uniform shuffle", _large((64, 3, 32, 32)), 512 << 20, 1, 1
+        "L2",
+        "2.15 GB of lzf images, default budget, uniform shuffle",
+        _large((64, 3, 32, 32)),
+        512 << 20,
+        1,
+        1,
     )
 
 
 @case
 def l3() -> Result:
     return _budgeted(
-        "L3", "as L1, default budget, the chunks h5py picks", _large(True), 512 << 20, "auto", 1
+        "L3",
+        "2.15 GB of lzf images, default budget, the chunks h5py picks",
+        _large(True),
+        512 << 20,
+        "auto",
+        1,
     )
 
 
@@ -150,10 +160,10 @@ def l5() -> Result:
 @case
 def l6() -> Result:
     files = {
-        "Z1's file": packed_images("gzip", 64)[0],
-        "Z3's file": packed_images("gzip", None)[0],
-        "L1's file": _large((64, 3, 32, 32)),
-        "L3's file": _large(True),
+        "gzip images": packed_images("gzip", 64)[0],
+        "gzip images in h5py's chunks": packed_images("gzip", None)[0],
+        "2.15 GB of lzf images": _large((64, 3, 32, 32)),
+        "2.15 GB in h5py's chunks": _large(True),
     }
     code = """
 loader = H5DataLoader({!r}, ["x", "y"], batch_size=128, shuffle=True, grain_size="auto")
@@ -182,7 +192,7 @@ found["read"] = field("/proc/self/io", "rchar") - before
 """
     share = 100 * measured(code)["read"] / path.stat().st_size
     return Result(
-        "L7", "a 1% sample of Z1's file", [Figure("of the file read", share, 1.1, "%", True)]
+        "L7", "a 1% sample of gzip images", [Figure("of the file read", share, 1.1, "%", True)]
     )
 
 

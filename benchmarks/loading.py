@@ -127,7 +127,14 @@ def h2() -> Result:
 def h3() -> Result:
     x = data.table(2 * 10**6)
     return _file(
-        "H3", "as H1, grain_size=16", data.h5_file("table", x), x, 256, 10, grain=16, grain_size=16
+        "H3",
+        "contiguous HDF5 table, grain_size=16",
+        data.h5_file("table", x),
+        x,
+        256,
+        10,
+        grain=16,
+        grain_size=16,
     )
 
 
@@ -206,7 +213,7 @@ def c1() -> Result:
     trials = {name: repeated(lambda run=run: cold(run)) for name, run in runs.items()}
     return race(
         "C1",
-        'as H2, cold cache, 4x the budget, "auto"',
+        'contiguous HDF5 images, cold cache, 4x the budget, "auto"',
         trials,
         {"sequential read": None, SLICES: None},
     )

@@ -25,7 +25,7 @@ from benchmarks.loading import packed_images
 from easyloader.bench.timing import label_entropy
 from easyloader.threads import usable_cores
 
-BATCH, PLAIN, TAKE, ANNBATCH = 128, "plain", "a loop of NumPy's take", "annbatch"
+BATCH, PLAIN, TAKE, ANNBATCH = 128, "this loader alone", "a loop of NumPy's take", "annbatch"
 LARGE = 'gzip images, 4x the budget, "auto"'
 
 
@@ -56,7 +56,7 @@ def _ratios(result: Result, *wanted: tuple[str, str, float | None]) -> Result:
     """Adds figures of one contender's rate over another's."""
     for name, other, bound in wanted:
         ratio = result.rates[name].median / result.rates[other].median
-        result.figures.append(Figure(f"{other}, {name}", ratio, bound))
+        result.figures.append(Figure(f"{other} ({name})", ratio, bound))
     return result
 
 
@@ -157,7 +157,7 @@ def r4() -> Result:
     starts = {OURS: together, PLAIN: lambda: easyloader.DataLoader(dataset(), BATCH, True)}
     trials = epochs(starts, len(x), BATCH, numbered(x.__getitem__))
     result = race("R4", f"{LARGE}, two halves stepped together", trials, {PLAIN: None})
-    result.figures = [Figure("plain, each", result.figures[0].value / 2, 0.4)]
+    result.figures = [Figure(f"{PLAIN}, each", result.figures[0].value / 2, 0.4)]
     return result
 
 

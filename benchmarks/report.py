@@ -23,8 +23,10 @@ TABLES = {
     "AW": "aligned",
     "K": "commands",
     "LX": "limits",
-    "U": "sweep",
+    "U": None,
 }
+#: The rows in the README's chart, each with its first figure.
+CHARTED = "M1", "M3", "H1", "H2", "Z1", "Z2", "V1", "R3", "N1", "S1", "P2", "R7", "R6", "R9", "R1"
 
 
 def place(key: str) -> tuple[int, int]:
@@ -56,7 +58,7 @@ def _target(figure: Figure) -> str:
 
 
 def _line(figure: Figure) -> str:
-    return f"{_amount(figure.value, figure.unit)} {figure.name}{_target(figure)}"
+    return f"{_amount(figure.value, figure.unit)} {figure.name}"
 
 
 def show(result: Result) -> None:
@@ -64,7 +66,7 @@ def show(result: Result) -> None:
     for name, rate in sorted(result.rates.items(), key=lambda item: -item[1].median):
         print(f"      {name:32}{_rate(rate)} rows/s")
     for figure in result.figures:
-        print(f"    > {_line(figure)}", flush=True)
+        print(f"    > {_line(figure)}{_target(figure)}", flush=True)
 
 
 def _load(text: str) -> Result:
@@ -76,41 +78,34 @@ def _load(text: str) -> Result:
 
 
 def save(result: Result) -> None:
-    """Rewrite this result's lines of its table, and the chart that shows it."""
+    """Rewrite this result's line of its table, and the chart that shows it."""
     (WORK / f"{result.key}.json").write_text(json.dumps(asdict(result)))
-    table = (
-        FIGURES
-        / f"{next(name for letters, name in TABLES.items() if result.key[0] in letters)}.csv"
-    )
-    FIGURES.mkdir(exist_ok=True)
-    ours = [_rate(result.rates[OURS]) if result.rates else ""] * (result.key[0] not in "LXU")
-    results = "\n".join(f"| {_line(figure)}" for figure in result.figures)
-    rows = (
-        [row for row in csv.reader(table.open(newline="")) if row[0] != result.key]
-        if table.exists()
-        else []
-    )
+    name = next(name for letters, name in TABLES.items() if result.key[0] in letters)
+    if name is None:
+        return
+    table, line = FIGURES / f"{name}.csv", [result.workload]
+    if result.key[0] not in "LXV":
+        line.append(_rate(result.rates[OURS]) if result.rates else "")
+    line.append("\n".join(f"| {_line(figure)}" for figure in result.figures))
+    lines = list(csv.reader(table.open(newline=""))) if table.exists() else []
+    lines = [*(one for one in lines if one[-1] != result.key), [*line, result.key]]
     with table.open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerows(
-            sorted(
-                [*rows, [result.key, result.workload, *ours, results]],
-                key=lambda row: place(row[0]),
-            )
+        csv.writer(file, lineterminator="\n").writerows(
+            sorted(lines, key=lambda one: place(one[-1]))
         )
     if result.key == "X1":
         _draw_mixing(result)
     elif result.key == "X2":
         shutil.copy(WORK / "bench.png", FIGURES)
-    elif result.key[0] in "MHZT":
-        saved = sorted(WORK.glob("[MHZT][0-9].json"), key=lambda path: place(path.stem))
-        _draw_ratios([_load(path.read_text()) for path in saved])
+    elif result.key in CHARTED:
+        saved = [WORK / f"{key}.json" for key in CHARTED]
+        _draw_ratios([_load(path.read_text()) for path in saved if path.exists()])
 
 
 def _bars(
     names: list[str], values: list[float], labels: list[str], height: float
 ) -> tuple[Chart, object]:
-    chart = Chart(figsize=(9, height), layout="constrained")
+    chart = Chart(figsize=(10, height), layout="constrained")
     axes = chart.subplots()
     axes.bar_label(axes.barh(names, values, color="#4c78a8"), labels, padding=4, fontsize=9)
     axes.invert_yaxis()
@@ -121,14 +116,13 @@ def _bars(
 def _draw_ratios(results: list[Result]) -> None:
     best = [result.figures[0] for result in results]
     labels = [f"{_amount(one.value, 'x')} {one.name}" for one in best]
-    chart, axes = _bars(
-        [f"{one.workload}  {one.key}" for one in results], [one.value for one in best], labels, 5
-    )
+    chart, axes = _bars([one.workload for one in results], [one.value for one in best], labels, 5)
     axes.set(
         xscale="log",
-        xlim=(1, 12 * max(one.value for one in best)),
-        xlabel="shuffled rows a second, over the best peer's",
+        xlim=(0.5, 100 * max(one.value for one in best)),
+        xlabel="shuffled rows a second, over the peer's",
     )
+    axes.axvline(1, color="black", linewidth=0.8)
     axes.xaxis.set_major_formatter("{x:g}x")
     chart.savefig(FIGURES / "ratios.png", dpi=110)
 

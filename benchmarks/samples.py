@@ -97,13 +97,15 @@ def p1() -> Result:
 
 @case
 def p2() -> Result:
-    workload = "as P1, gzip in 32^3 chunks, within the budget, second epoch"
+    workload = "random 48^3 patches, gzip in 32^3 chunks, within the budget, second epoch"
     return _patches("P2", workload, 2000, 5, **_GZIP)
 
 
 @case
 def p3() -> Result:
-    return _patches("P3", "as P2, 4x the budget", 400, 1, budgets=4, **_GZIP)
+    return _patches(
+        "P3", "random 48^3 patches, gzip in 32^3 chunks, 4x the budget", 400, 1, budgets=4, **_GZIP
+    )
 
 
 class Steps(_OverFile):

@@ -158,15 +158,17 @@ class H5Dataset(EasyDataset):
         if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
             raise TypeError(f"axis must be an integer, not {axis!r}")
         self._axes[key] = int(axis)
+        return self._coded(key, self._source.field(key, int(axis)), categories)
 
-        def coded(key: str, field: Tree) -> Tree:
-            if isinstance(field, dict):
-                field = {name: coded(f"{key}/{name}", inner) for name, inner in field.items()}
-            own = self._source.labels.get(key)
-            categories.respell(key, lambda other: _same_column(key, other, own is not None))
-            return categories.apply(key, field, own)
-
-        return coded(key, self._source.field(key, int(axis)))
+    def _coded(self, key: str, field: Tree, categories: Categories) -> Tree:
+        if isinstance(field, dict):
+            field = {
+                name: self._coded(f"{key}/{name}", inner, categories)
+                for name, inner in field.items()
+            }
+        own = self._source.labels.get(key)
+        categories.respell(key, lambda other: _same_column(key, other, own is not None))
+        return categories.apply(key, field, own)
 
     def _is_name(self, given: Any) -> bool:
         return is_name(given) or lists_names(given, len(self), self._source.has_key)

@@ -210,7 +210,7 @@ def k6() -> Result:
 def k7() -> Result:
     folder = _folder(256, 3000)
     path = data.kept(
-        "jpegs.h5", lambda path: easyloader.convert_to_h5(folder, path, size=(128, 128))
+        "resized.h5", lambda path: easyloader.convert_to_h5(folder, path, size=(128, 128))
     )
     jpegs, stored = Jpegs(folder, 128), easyloader.H5Dataset(path, "images")[:]
     starts = {
@@ -222,7 +222,7 @@ def k7() -> Result:
     }
     return race(
         "K7",
-        "an epoch over the result of K4",
+        "an epoch over 3,000 JPEGs that were converted to 128 pixels",
         epochs(starts, 3000, 64, numbered(stored.__getitem__)),
         {"best peer": 20},
     )

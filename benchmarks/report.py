@@ -43,6 +43,8 @@ def _number(value: float) -> str:
 
 
 def _rate(rate: Rate) -> str:
+    if rate.lowest == rate.highest:
+        return _count(rate.median)
     return f"{_count(rate.median)} ({_count(rate.lowest)} to {_count(rate.highest)})"
 
 

@@ -107,7 +107,7 @@ def save(result: Result) -> None:
 def _bars(
     names: list[str], values: list[float], labels: list[str], height: float
 ) -> tuple[Chart, object]:
-    chart = Chart(figsize=(10, height), layout="constrained")
+    chart = Chart(figsize=(12, height), layout="constrained")
     axes = chart.subplots()
     axes.bar_label(axes.barh(names, values, color="#4c78a8"), labels, padding=4, fontsize=9)
     axes.invert_yaxis()

@@ -29,9 +29,11 @@ def run(*command, **options):
 def test_each_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {}
-    for language, code in CODE[page]:
+    for number, (language, code) in enumerate(CODE[page]):
         if language == "python":
-            exec(textwrap.dedent(code), scope)
+            script = tmp_path / f"block_{number}.py"  # A method is sliced only if it has a source.
+            script.write_text(textwrap.dedent(code))
+            exec(compile(script.read_text(), script, "exec"), scope)
         for command in re.findall(r"\$ (easyloader .*)", code):
             assert run("-m", *shlex.split(command), env=os.environ | {"PYTHONPATH": str(ROOT)})
 

@@ -120,7 +120,7 @@ PACKED = {"scale_factor": 0.5, "_FillValue": np.int16(-1)}
         (lambda n: (np.int16(n - 1), PACKED), None),
         (lambda n: ([1.0, n], {"scale_factor": 2.0, "_FillValue": np.nan}), None),
         (lambda n: ([0, n], {"units": "days since 2000-01-01"}), None),
-        (lambda n: ([0, n], {"units": "mV" * n}), None),
+        (lambda n: ([0, n], {"long_name": "mV" * n}), None),
         (lambda n: (np.int16([1, -1]), PACKED | {"scale_factor": 10.0**n}), "'scale_factor'"),
         (lambda n: (np.int16([1, -1]), {"_FillValue": np.int16(-n - 1)}), "'_FillValue'"),
         (lambda n: ([0, 1], {"units": f"days since 200{n}-01-01"}), "'units'"),

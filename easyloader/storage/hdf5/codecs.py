@@ -1,5 +1,6 @@
 """Undoing HDF5's filters outside its lock, never into more memory than a chunk declares."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -72,7 +73,8 @@ def _step(one: Filter) -> Decoder:
         return partial(_unshuffle, max(one.values[0], 1) if one.values else 1)
     if one.code == FLETCHER32:
         return partial(_verify, imagecodecs.h5checksum_fletcher32)
-    decode: Decoder = getattr(imagecodecs, f"{_COMPRESSORS[one.code]}_decode")
+    # Python's cache of attributes would keep each new copy of the name alive.
+    decode: Decoder = getattr(imagecodecs, sys.intern(f"{_COMPRESSORS[one.code]}_decode"))
     if one.code == LZ4:
         return partial(_lz4, decode)
     return partial(_blosc, decode) if one.code == BLOSC else decode

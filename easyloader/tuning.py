@@ -12,7 +12,7 @@ MAPPED_SLAB_BYTES = 1 << 20
 LARGE_BATCH_BYTES = 1 << 17
 #: A slab that is read ahead has this much for each core to decode (Z2, R6).
 SLAB_BYTES_A_CORE = 4 << 20
-#: From this size, a system call for each row is as fast as a mapping (U6).
+#: From this size, a system call for each row is as fast as a mapping (U9).
 LONG_ROW_BYTES = 1 << 16
 #: A thread decodes this much at a time. Threads finish together only to within a task (Z2).
 TASK_BYTES = 1 << 20

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils import data as torch_data
 
-from benchmarks import data, peers
+from benchmarks import data
 from benchmarks.harness import Figure, Result, case
 from benchmarks.sweep.common import Torch, loop, tensors_of
 from easyloader import (
@@ -37,30 +36,14 @@ def _arrays(name: str, x: Any, batch_size: int, shuffle: bool = True) -> Figure:
 @case
 def u1() -> Result:
     x = data.table(300_000, 20)
-    narrow = np.ones(5 * 10**7, "f4"), np.arange(5 * 10**7)
-    many = {str(key): data.table(20_000, 1)[:, 0] for key in range(300)}
     tokens = np.fromiter((np.arange(5 + row % 90) for row in range(50_000)), object)
-    sparse = scipy.sparse.random(30_000, 900, 0.02, "csr", np.float32, np.random.default_rng(0))
     return Result(
         "U1",
         "epochs over arrays",
         [
-            _arrays("100 rows", x[:100], 10),
-            loop(
-                "a hand loop: 50M rows of 4 bytes",
-                lambda: ArrayDataLoader(narrow, batch_size=4096, shuffle=True),
-                lambda: peers.hand_loop(*narrow, 4096),
-            ),
             _arrays("batches of 1", x, 1),
-            _arrays("batches of 65,536", x, 65_536),
-            _arrays("rows of 4 MB", data.table(100, 10**6), 4),
             _arrays("unshuffled", x, 100, shuffle=False),
             _arrays("Fortran order", np.asfortranarray(x), 100),
-            loop(
-                "torch's BatchSampler: 300 arrays",
-                lambda: ArrayDataLoader(many, batch_size=100, shuffle=True),
-                lambda: _by_lists(tensors_of(*many.values()), 100),
-            ),
             loop(
                 "pad_sequence: padded rows",
                 lambda: ArrayDataLoader(tokens, batch_size=100, shuffle=True, pad_value=0),
@@ -69,14 +52,6 @@ def u1() -> Result:
                     100,
                     True,
                     collate_fn=lambda rows: pad_sequence(list(map(torch.from_numpy, rows)), True),
-                ),
-            ),
-            loop(
-                "SciPy's indexing: sparse rows",
-                lambda: ArrayDataLoader(sparse, batch_size=100, shuffle=True),
-                lambda: (
-                    torch.from_numpy(sparse[rows.numpy()].toarray())
-                    for rows in torch.randperm(30_000).split(100)
                 ),
             ),
         ],
@@ -128,11 +103,6 @@ def u7() -> Result:
                 lambda rows: (torch.from_numpy(x[rows]), names[rows].tolist()),
             ),
             by_hand(
-                'output="numpy"',
-                lambda: ArrayDataLoader(x, output="numpy", **shuffled),
-                x.__getitem__,
-            ),
-            by_hand(
                 "transform",
                 lambda: ArrayDataLoader(x, transform=torch.relu, **shuffled),
                 lambda rows: torch.from_numpy(x[rows]).relu(),
@@ -149,16 +119,6 @@ def u7() -> Result:
                 shuffle=True,
                 rank=0,
                 world_size=8,
-            ),
-            loop(
-                "torch: transform, 2 workers",
-                lambda: ArrayDataLoader(x, transform=torch.relu, num_workers=2, **shuffled),
-                lambda: Torch(
-                    x,
-                    num_workers=2,
-                    collate_fn=lambda rows: torch.tensor(np.stack(rows)).relu(),
-                    **shuffled,
-                ),
             ),
         ],
     )

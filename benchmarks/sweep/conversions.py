@@ -1,7 +1,5 @@
 """Converting files."""
 
-import json
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,6 @@ from benchmarks import data
 from benchmarks.harness import WORK, Figure, Result, case
 from benchmarks.sweep.common import (
     call,
-    table_files,
 )
 
 
@@ -41,12 +38,11 @@ def u5() -> Result:
         filename: str,
         write: Callable[[Path], Any],
         read: Callable[[Path], Any],
-        **options: Any,
     ) -> Figure:
         path = data.kept(filename, write)
         return call(
             name,
-            lambda: easyloader.convert_to_h5(path, WORK / "ours.h5", force=True, **options),
+            lambda: easyloader.convert_to_h5(path, WORK / "ours.h5", force=True),
             lambda: _store(read(path)),
         )
 
@@ -68,30 +64,11 @@ def u5() -> Result:
                 lambda path: pd.read_csv(path, **european),
             ),
             converting(
-                "pandas: gzip",
-                "packed.csv.gz",
-                lambda path: frame.to_csv(path, index=False),
-                pd.read_csv,
-            ),
-            converting(
                 "pandas: JSON Lines",
                 "lines.jsonl",
                 lambda path: frame.to_json(path, orient="records", lines=True),
                 lambda path: pd.read_json(path, lines=True),
             ),
-            converting(
-                "json.load: --records",
-                "keyed.json",
-                lambda path: frame.to_json(path, orient="table", index=False),
-                lambda path: pd.DataFrame(json.loads(path.read_bytes())["data"]),
-                records="data",
-            ),
             converting("pandas: Parquet", "table.parquet", frame.to_parquet, pd.read_parquet),
-            converting(
-                "h5py: repacking gzip",
-                "repacked.h5",
-                lambda path: shutil.copy(table_files()[1], path),
-                h5py.File,
-            ),
         ],
     )

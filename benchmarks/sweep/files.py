@@ -41,12 +41,6 @@ def _file(name: str, path: Path, batch_size: int, shuffle: bool = True, **option
     )
 
 
-def _many_keys(path: Path) -> None:
-    with h5py.File(path, "w") as file:
-        for key in range(300):
-            file[str(key)] = data.table(20_000, 1)[:, 0]
-
-
 def _many_files(folder: Path) -> None:
     folder.mkdir()
     for number in range(2000):
@@ -77,17 +71,10 @@ def u2() -> Result:
     plain, packed = table_files()
     paths = list(data.kept("many", _many_files).iterdir())
     records = data.kept("records.h5", _records)
-    each_file = lambda: Torch(torch_data.ConcatDataset(map(peers.H5Items, paths)), 100, True)  # noqa: E731
     return Result(
         "U2",
         "first epochs over HDF5, with opening",
         [
-            _file("100 rows", data.h5_file("tiny", data.table(100)), 10),
-            _file("50M rows of 4 bytes", data.h5_file("narrow", np.ones(5 * 10**7, "f4")), 4096),
-            _file("batches of 1", plain, 1),
-            _file("batches of 65,536", plain, 65_536),
-            _file("rows of 4 MB", data.h5_file("wide", data.table(100, 10**6)), 4),
-            _file("300 keys", data.kept("keys.h5", _many_keys), 100),
             _file("a 5% sample", plain, 100, sample_fraction=0.05),
             _file(
                 "uncompressed chunks",
@@ -96,17 +83,11 @@ def u2() -> Result:
             ),
             _file("gzip, 8x the budget", packed, 100, memory_budget=3 * 10**6),
             _file("unshuffled", plain, 100, shuffle=False),
-            _file("unshuffled, batches of 65,536", plain, 65_536, shuffle=False),
             _file("unshuffled gzip", packed, 100, shuffle=False),
             loop(
                 "torch, per item: 2,000 files",
                 lambda: H5DataLoader(paths, batch_size=100, shuffle=True),
-                each_file,
-            ),
-            loop(
-                "torch, per item: 2,000 files, 4x the budget",
-                lambda: H5DataLoader(paths, batch_size=100, shuffle=True, memory_budget=10**7),
-                each_file,
+                lambda: Torch(torch_data.ConcatDataset(map(peers.H5Items, paths)), 100, True),
             ),
             loop(
                 "torch, per item: a group for each row",
@@ -117,41 +98,42 @@ def u2() -> Result:
     )
 
 
-def _odd_types(path: Path) -> None:
+def _other_types(path: Path) -> None:
     rows = np.arange(200_000)
     with h5py.File(path, "w") as file:
         file["text"] = np.array([f"row {row}" for row in rows], h5py.string_dtype())
-        file["fixed"] = rows.astype("S8")
         file["table"] = np.rec.fromarrays([rows, rows / 2, rows % 2 == 0])
-        file["swapped"] = data.table(len(rows), 20).astype(">f4")
         file.create_dataset("tiles", data=data.table(len(rows), 20).round(1), compression="gzip")
+
+
+def _fields(block: Any) -> list[torch.Tensor]:
+    return [torch.from_numpy(block[name].copy()) for name in block.dtype.names]
 
 
 @case
 def u6() -> Result:
-    images, odd = data.h5_file("images", data.images(100_000)), data.kept("odd.h5", _odd_types)
+    images, types = (
+        data.h5_file("images", data.images(100_000)),
+        data.kept("types.h5", _other_types),
+    )
     paths = list(data.kept("many", _many_files).iterdir())
-    texts = lambda block: [text.decode() for text in block]  # noqa: E731
-    fields = lambda block: [torch.from_numpy(block[name].copy()) for name in block.dtype.names]  # noqa: E731
 
     def in_order(name: str, key: str, finish: Callable[[Any], Any], **options: Any) -> Figure:
         return loop(
             f"h5py's slices: {name}",
-            lambda: H5DataLoader(odd, key, batch_size=256, **options),
-            lambda: key_slices(odd, key, 256, finish),
+            lambda: H5DataLoader(types, key, batch_size=256, **options),
+            lambda: key_slices(types, key, 256, finish),
         )
 
     def cold(start: Callable[[], Iterable[Any]]) -> Trial:
         return repeated(lambda: drop_pages(images) * rate_of(start, 1, 10**12, SECONDS))
 
-    def indexed(name: str, path: Path, index: Any) -> Figure:
-        def theirs() -> Any:
-            with h5py.File(path) as file:
-                return file["x"][index]
+    plain, _ = table_files()
 
-        return call(f"h5py: {name}", lambda: H5Dataset(path, "x")[index], theirs)
+    def read_whole() -> Any:
+        with h5py.File(plain) as file:
+            return file["x"][:]
 
-    plain, packed = table_files()
     return Result(
         "U6",
         "HDF5 in order, from a cold cache, and by index, with opening",
@@ -167,19 +149,14 @@ def u6() -> Result:
                 cold(lambda: H5DataLoader(images, batch_size=128, shuffle=True)),
                 cold(lambda: h5py_lists(images, 128)),
             ),
-            in_order("text", "text", texts),
-            in_order("text of one width", "fixed", texts),
-            in_order("a compound type", "table", fields),
-            in_order("big-endian", "swapped", lambda block: torch.from_numpy(block.astype("f4"))),
+            in_order("text", "text", lambda block: [text.decode() for text in block]),
+            in_order("a compound type", "table", _fields),
             in_order("gzip tiles", "tiles", torch.from_numpy),
             loop(
                 "h5py's slices: 2,000 files",
                 lambda: H5DataLoader(paths, batch_size=100),
                 lambda: (batch for path in paths for batch in h5py_slices(path, 100)),
             ),
-            indexed("ds[:]", plain, slice(None)),
-            indexed("ds[:], gzip", packed, slice(None)),
-            indexed("ds[::10]", plain, slice(None, None, 10)),
-            indexed("ds[mask]", plain, np.arange(300_000) % 100 == 0),
+            call("h5py: ds[:]", lambda: H5Dataset(plain, "x")[:], read_whole),
         ],
     )

@@ -1,4 +1,4 @@
-"""Rows the size of photographs, recordings and documents, where copying is nearly all the work."""
+"""Rows the size of photographs, recordings and scans, where copying is nearly all the work."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -18,7 +18,7 @@ from benchmarks.harness import Figure, Result, case
 from benchmarks.sweep.common import Torch, key_slices, loop, tensors_of
 from easyloader import ArrayDataLoader, ArrayDataset, H5DataLoader
 
-_ROWS, _BATCH, _COLUMNS = 1000, 64, 200
+_ROWS, _BATCH = 1000, 64
 
 
 def _photos() -> Any:
@@ -36,8 +36,7 @@ def _by_hand(name: str, ours: Any, take: Callable[[torch.Tensor], Any]) -> Figur
 @case
 def u8() -> Result:
     rng, photos = np.random.default_rng(0), _photos()
-    floats, table = photos.astype("f4"), data.table(10**6, 33)
-    series = table[:100_000]
+    floats, series = photos.astype("f4"), data.table(100_000)
     sounds = np.fromiter((np.ones(size, "f4") for size in rng.integers(16e3, 16e4, 500)), object)
     sparse = scipy.sparse.random(5000, 20_000, 0.05, "csr", np.float32, rng)
     shuffled: dict[str, Any] = {"batch_size": _BATCH, "shuffle": True}
@@ -62,10 +61,6 @@ def u8() -> Result:
         [
             array("float photographs", floats),
             array("bytes as float32", photos, torch.float32),
-            array("bytes as bfloat16", photos, torch.bfloat16),
-            array("float32 as float16", floats, torch.float16),
-            array("a transposed view", photos.reshape(_ROWS, 224, 224, 3).transpose(0, 3, 1, 2)),
-            array("all columns but one", table[:, :-1]),
             _by_hand(
                 "a hand loop: windows of 512",
                 easyloader.DataLoader(ArrayDataset(series).windows(512, 64), **shuffled),
@@ -82,7 +77,6 @@ def u8() -> Result:
                 lambda rows: torch.from_numpy(sparse[rows.numpy()].toarray()),
             ),
             swap("photographs", tensors_of(photos)),
-            swap("ConcatDataset", tensors_of(photos) + tensors_of(photos.copy())),
             swap(
                 "collate_fn",
                 tensors_of(photos),
@@ -93,24 +87,19 @@ def u8() -> Result:
 
 
 def _write(path: Path) -> None:
-    rng, photos, vectors = np.random.default_rng(0), _photos(), data.table(50_000, 768).round(2)
+    photos, vectors = _photos(), data.table(50_000, 768).round(2)
     with h5py.File(path, "w") as file:
         file.create_dataset("gzip", data=photos, compression="gzip")
-        file.create_dataset("tiles", data=vectors, chunks=True)
         file.create_dataset("blosc", data=vectors, chunks=(256, 768), **hdf5plugin.Blosc())
         file["bytes"] = photos
-        file["documents"] = np.array(
-            ["wörd " * count for count in rng.integers(100, 2000, 10_000)], h5py.string_dtype()
-        )
-        for number in range(_COLUMNS):
-            file[f"columns/{number}"] = vectors[:, number]
         for number, volume in enumerate(photos[:400].reshape(16, 75, 224, 224)):
             file.create_dataset(f"volumes/{number}", data=volume, compression="gzip")
 
 
-def _members(path: Path, group: str) -> Iterable[list[h5py.Dataset]]:
+def _volumes(path: Path) -> Iterable[torch.Tensor]:
     with h5py.File(path) as file:
-        yield [file[f"{group}/{number}"] for number in range(len(file[group]))]
+        for volume in file["volumes"].values():
+            yield torch.from_numpy(volume[...])
 
 
 @case
@@ -126,7 +115,6 @@ def u9() -> Result:
             lambda: key_slices(path, key, size, finish),
         )
 
-    stacked = [[f"columns/{number}" for number in range(_COLUMNS)]]
     return Result(
         "U9",
         "large rows from HDF5, in order, with opening",
@@ -139,26 +127,11 @@ def u9() -> Result:
                 lambda block: torch.from_numpy(block).float(),
                 dtype="float32",
             ),
-            in_order("uncompressed tiles", "tiles", 256),
             in_order("blosc", "blosc", 256),
-            in_order("documents", "documents", _BATCH, lambda block: [*map(bytes.decode, block)]),
-            loop(
-                f"h5py's slices: {_COLUMNS} keys stacked",
-                lambda: H5DataLoader(path, stacked, batch_size=1024),
-                lambda: (
-                    torch.from_numpy(np.stack([one[start : start + 1024] for one in columns], 1))
-                    for columns in _members(path, "columns")
-                    for start in range(0, len(columns[0]), 1024)
-                ),
-            ),
             loop(
                 "h5py: a gzip volume for each record",
                 lambda: H5DataLoader(path, "volumes/*"),
-                lambda: (
-                    torch.from_numpy(volume[...])
-                    for volumes in _members(path, "volumes")
-                    for volume in volumes
-                ),
+                lambda: _volumes(path),
             ),
         ],
     )

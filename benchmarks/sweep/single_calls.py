@@ -15,7 +15,6 @@ from easyloader import (
     ArrayDataLoader,
     ArrayDataset,
     DFDataLoader,
-    DFDataset,
     H5DataLoader,
     H5Dataset,
 )
@@ -27,8 +26,8 @@ def u3() -> Result:
     frame = pd.DataFrame({str(at): column.copy() for at, column in enumerate(x.T)})
     plain, packed = table_files()
     rows = np.random.default_rng(0).integers(0, len(x), 500).tolist()
-    arrays, tensors = ArrayDataset([x, y], [f"id{row}" for row in y]), tensors_of(x, y)
-    names, labels, groups = arrays.ids, y % 7, y // 30
+    arrays, tensors = ArrayDataset([x, y]), tensors_of(x, y)
+    labels, groups = y % 7, y // 30
 
     def each(name: str, ours: Any, theirs: Any) -> Figure:
         return call(
@@ -58,19 +57,8 @@ def u3() -> Result:
                 lambda: Torch(peers.H5Items(plain), 100, True),
             ),
             each("TensorDataset: ds[i]", arrays, tensors),
-            each("iloc: ds[i]", DFDataset(frame), frame.iloc),
             each("h5py: ds[i]", H5Dataset(plain), peers.H5Items(plain)),
             each("h5py: ds[i], gzip", H5Dataset(packed), peers.H5Items(packed)),
-            each(
-                "h5py: ds[i], gzip, 8x the budget",
-                H5Dataset(packed, memory_budget=3 * 10**6),
-                peers.H5Items(packed),
-            ),
-            call(
-                "NumPy: shuffle(), then ids",
-                lambda: (arrays.shuffle(), arrays.ids),
-                lambda: names[np.random.permutation(len(y))],
-            ),
             call(
                 "NumPy: sample()",
                 lambda: ArrayDataset(y).sample(0.1),

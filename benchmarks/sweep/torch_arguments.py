@@ -11,7 +11,7 @@ from torch.utils import data as torch_data
 import easyloader
 from benchmarks import data, peers
 from benchmarks.harness import Figure, Result, case
-from benchmarks.sweep.common import Torch, h5py_lists, loop, table_files, tensors_of
+from benchmarks.sweep.common import Torch, loop, table_files, tensors_of
 from easyloader import (
     H5DataLoader,
     H5Dataset,
@@ -32,10 +32,6 @@ def u4() -> Result:
         [tensors_of(x[:9999], y[:9999]), tensors_of(x[9999:], y[9999:])]
     )
     lists = torch.randperm(len(x)).view(-1, 100).tolist()
-    train, _ = H5Dataset(packed).split([0.8, 0.2])
-    tenth = easyloader.DataLoader(train, 100, True)
-    for _ in range(9):
-        list(tenth)
     windows, stored = H5Dataset(plain, "x").windows(30), h5py.File(plain)["x"]
 
     def swap(name: str, dataset: Any, **options: Any) -> Figure:
@@ -51,7 +47,6 @@ def u4() -> Result:
         "other arguments, and beside a training step",
         [
             swap("a list of batches", tensors, batch_sampler=lists),
-            swap("a custom sampler, batches of 1", tensors, sampler=range(len(x))),
             swap(
                 "collate_fn",
                 tensors,
@@ -65,14 +60,7 @@ def u4() -> Result:
                 num_workers=2,
                 **shuffled,
             ),
-            swap("2 workers", tensors, num_workers=2, **shuffled),
             swap("ConcatDataset", halves, **shuffled),
-            swap("StackDataset", torch_data.StackDataset(tensors, tensors), **shuffled),
-            loop(
-                "h5py's sorted lists: the tenth epoch of a split",
-                lambda: tenth,
-                lambda: h5py_lists(packed, 100),
-            ),
             loop(
                 "h5py, per item: windows",
                 lambda: easyloader.DataLoader(windows, 100, True),

@@ -11,8 +11,8 @@ from benchmarks.harness import CASES, WORK
 
 #: Importing one of these adds its rows.
 MODULES = [
-    "aligned_files", "commands", "conventions", "drop_in", "limits", "loading", "mixing",
-    "own_code", "real_runs", "samples", "storage", "sweep",
+    "aligned_files", "commands", "conventions", "drop_in", "gpu", "limits", "loading",
+    "mixing", "own_code", "real_runs", "samples", "storage", "sweep",
 ]  # fmt: skip
 for name in MODULES:
     importlib.import_module(f"benchmarks.{name}")

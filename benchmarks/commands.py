@@ -179,7 +179,9 @@ def _images(key: str, side: int, resized: int, count: int, target: float) -> Res
                 [jpegs[row][0] for row in range(start, start + 100)]
             )
 
-    workload = f"converting {count:,} JPEGs of {side} pixels" + f" to {resized}" * (resized != side)
+    workload = f"converting {count:,} JPEGs of {side} pixels"
+    if resized != side:
+        workload += f" to {resized}"
     return _converting(
         key,
         workload,

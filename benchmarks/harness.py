@@ -22,7 +22,8 @@ OURS = "easyloader"
 OLD = "easyloader 1.0.1"
 #: A slow contender is timed for this long; a fast one repeats its epoch for at least this long.
 LONGEST, SHORTEST = 2.5, 0.3
-ROUNDS, RACE_SECONDS = 5, 20
+#: A race stops once its time is up, but not before it has had enough rounds for a median.
+FEWEST_ROUNDS, MOST_ROUNDS, RACE_SECONDS = 3, 5, 20
 
 Start = Callable[[], Iterable[Any]]
 
@@ -132,7 +133,7 @@ def race(
     key: str, workload: str, trials: Mapping[str, Trial], targets: Mapping[str, float | None]
 ) -> Result:
     """``targets`` has the ratio wanted over named contenders, or the "best peer" of the rest."""
-    rates = in_turn(trials, ROUNDS, RACE_SECONDS)
+    rates = in_turn(trials, MOST_ROUNDS, RACE_SECONDS, FEWEST_ROUNDS)
     figures = []
     for name, bound in targets.items():
         if name == "best peer":
@@ -140,6 +141,14 @@ def race(
             name = max(peers, key=lambda peer: rates[peer].median)
         figures.append(Figure(name, rates[OURS].median / rates[name].median, bound))
     return Result(key, workload, figures, rates)
+
+
+def with_ratios(result: Result, *wanted: tuple[str, str, float | None]) -> Result:
+    """Adds figures of one contender's rate over another's."""
+    for name, other, bound in wanted:
+        ratio = result.rates[name].median / result.rates[other].median
+        result.figures.append(Figure(f"{other} ({name})", ratio, bound))
+    return result
 
 
 def in_process(code: str, *arguments: Any, **options: Any) -> Any:

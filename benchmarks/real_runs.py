@@ -15,11 +15,21 @@ import numpy as np
 import scipy.sparse
 import torch
 from accelerate import Accelerator
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader
 
 import easyloader
 from benchmarks import data, peers, strong_peers
-from benchmarks.harness import OURS, Figure, Result, calls, case, epochs, numbered, race
+from benchmarks.harness import (
+    OURS,
+    Figure,
+    Result,
+    calls,
+    case,
+    epochs,
+    numbered,
+    race,
+    with_ratios,
+)
 from benchmarks.limits import measured
 from benchmarks.loading import packed_images
 from easyloader.bench.timing import label_entropy
@@ -52,14 +62,6 @@ def _take_loop(x: Any, y: Any) -> Iterator[Any]:
         yield torch.from_numpy(x.take(rows, 0)), torch.from_numpy(y.take(rows))
 
 
-def _ratios(result: Result, *wanted: tuple[str, str, float | None]) -> Result:
-    """Adds figures of one contender's rate over another's."""
-    for name, other, bound in wanted:
-        ratio = result.rates[name].median / result.rates[other].median
-        result.figures.append(Figure(f"{other} ({name})", ratio, bound))
-    return result
-
-
 @case
 def r1() -> Result:
     x = data.images(100_000)
@@ -70,7 +72,7 @@ def r1() -> Result:
     trials = epochs(starts, len(x), BATCH, numbered(x.__getitem__))
     with _busy_cores():
         result = race("R1", "images in memory, beside a busy process a core", trials, {TAKE: 0.8})
-    return _ratios(result, ("from HDF5", TAKE, 0.8))
+    return with_ratios(result, ("from HDF5", TAKE, 0.8))
 
 
 def _large() -> tuple[Any, Path, Any]:
@@ -108,7 +110,7 @@ def r2() -> Result:
     result = race("R2", f"{LARGE}, a transform in 2 workers", trials, {PLAIN: 0.5})
     run = measured(_WITH_WORKERS.format(path=str(path), budget=x.nbytes // 4))
     used, allowed = (run["peak"] + run["workers"]) / 1e6, x.nbytes / 4e6 + 4 * 100
-    _ratios(result, ("4 workers", PLAIN, 0.5))
+    with_ratios(result, ("4 workers", PLAIN, 0.5))
     result.figures.append(Figure("in all, with 4 workers", used, allowed, "MB", at_most=True))
     return result
 
@@ -250,38 +252,3 @@ def r7() -> Result:
     result = race("R7", "blosc-lz4 CSR, 2,000 columns, 5% filled, sparse=True", trials, targets)
     result.figures += [_mixing(*pair, rows, BATCH) for pair in numbers.items()]
     return result
-
-
-def _on_gpu(batches: Iterable[Any], step: Any = None) -> None:
-    for batch in batches:
-        moved = [tensor.to("cuda", non_blocking=True) for tensor in batch]
-        if step is not None:
-            step(*moved)
-    torch.cuda.synchronize()
-
-
-def r8() -> Result:
-    photos = torch.randint(0, 255, (20_480, 3, 224, 224), dtype=torch.uint8)
-    table = TensorDataset(torch.from_numpy(data.table(256_000)), torch.arange(256_000) % 9)
-    model = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.ReLU(), torch.nn.Linear(64, 9))
-    optimizer = torch.optim.Adam(model.cuda().parameters())
-
-    def step(x: Any, y: Any) -> None:
-        optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(x), y).backward()
-        optimizer.step()
-
-    load = partial(easyloader.DataLoader, batch_size=256, shuffle=True, device="cuda")
-    pinned, resident = photos[:256].pin_memory(), [tensor.cuda() for tensor in table[:256]]
-    trials = {
-        OURS: calls(lambda: _on_gpu(load(TensorDataset(photos))), len(photos)),
-        "pinned copies": calls(lambda: _on_gpu([[pinned]] * 80), len(photos)),
-        "training an MLP": calls(lambda: _on_gpu(load(table), step), len(table)),
-        "a batch already there": calls(lambda: _on_gpu([resident] * 1000, step), len(table)),
-    }
-    result = race("R8", "3x224x224 photographs to a GPU", trials, {"pinned copies": 0.7})
-    return _ratios(result, ("training an MLP", "a batch already there", 0.95))
-
-
-if torch.cuda.is_available():
-    case(r8)

@@ -15,6 +15,7 @@ FIGURES = ROOT / "docs" / "figures"
 TABLES = {
     "MHZCT": "loading",
     "R": "real_runs",
+    "G": "gpu",
     "D": "drop_in",
     "V": "own_code",
     "S": "storage",
@@ -55,8 +56,9 @@ def _amount(value: float, unit: str) -> str:
 def _target(figure: Figure) -> str:
     if figure.bound is None:
         return ""
-    wanted = "at most " * figure.at_most + _amount(figure.bound, figure.unit)
-    return f" (target {wanted}{'' if figure.met else ', missed'})"
+    limit = "at most " if figure.at_most else ""
+    verdict = "" if figure.met else ", missed"
+    return f" (target {limit}{_amount(figure.bound, figure.unit)}{verdict})"
 
 
 def _line(figure: Figure) -> str:

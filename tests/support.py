@@ -40,6 +40,17 @@ def write_h5(path, options=None, **arrays):
     return path
 
 
+def write_csr(path, matrix, **layout):
+    """A SciPy matrix as the group ``X``, in AnnData's layout, with row numbers as ``y``."""
+    with h5py.File(path, "w") as file:
+        group = file.create_group("X")
+        group.attrs.update({"encoding-type": "csr_matrix", "shape": matrix.shape})
+        for part in ("data", "indices", "indptr"):
+            group.create_dataset(part, data=getattr(matrix, part), **layout)
+        file["y"] = np.arange(matrix.shape[0])
+    return path
+
+
 def build(backend, folder, length, **options):
     """A dataset of ``{"x": features, "y": row number}``, whose IDs are the row numbers."""
     y = np.arange(length)
@@ -112,13 +123,13 @@ def ragged(*rows):
     return np.fromiter(map(np.asarray, rows), object, len(rows))
 
 
-def run_script(*arguments, timeout=400, **options):
+def run_script(*arguments, timeout=400, cwd=ROOT, **options):
     """What Python prints with these arguments. Any ranks that it starts talk over loopback."""
     loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
     options.setdefault("env", os.environ | loopback)
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(
-        command, capture_output=True, text=True, timeout=timeout, cwd=ROOT, **options
+        command, capture_output=True, text=True, timeout=timeout, cwd=cwd, **options
     )
     assert done.returncode == 0, done.stderr
     assert "easyloader" not in done.stderr.partition("Exception ignored")[2], done.stderr

@@ -4,42 +4,32 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 import textwrap
 
 import pytest
 
-from tests.support import ROOT, run_python, torchrun
+from tests.support import ROOT, run_python, run_script, torchrun
 
 PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))]
 BLOCK = re.compile(r"^\.\. code-block:: (python|console)\n((?:\n| {4}.*\n)+)", re.MULTILINE)
 CODE = {page.name: blocks for page in PAGES if (blocks := BLOCK.findall(page.read_text()))}
 
 
-def run(*command, **options):
-    done = subprocess.run(
-        [sys.executable, *map(str, command)], capture_output=True, text=True, **options
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.mark.parametrize("page", CODE)
 def test_each_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    scope = {}
+    scope, with_checkout = {}, os.environ | {"PYTHONPATH": str(ROOT)}
     for number, (language, code) in enumerate(CODE[page]):
         if language == "python":
             script = tmp_path / f"block_{number}.py"  # A method is sliced only if it has a source.
             script.write_text(textwrap.dedent(code))
             exec(compile(script.read_text(), script, "exec"), scope)
         for command in re.findall(r"\$ (easyloader .*)", code):
-            assert run("-m", *shlex.split(command), env=os.environ | {"PYTHONPATH": str(ROOT)})
+            assert run_script("-m", *shlex.split(command), cwd=tmp_path, env=with_checkout)
 
 
 def test_the_docs_build_without_warnings(tmp_path):
-    run("-m", "sphinx", "-W", "-q", ROOT / "docs", tmp_path, cwd=ROOT)
+    run_script("-m", "sphinx", "-W", "-q", ROOT / "docs", tmp_path)
     assert "grain_size" in (tmp_path / "reference.html").read_text()
 
 
@@ -50,7 +40,7 @@ def accuracies(output):
 @pytest.mark.parametrize("name", ["distributed", "lightning_module", "tabular", "text"])
 def test_each_example_learns(name):
     script = ROOT / "examples" / f"{name}.py"
-    output = torchrun(script) if name == "distributed" else run(script, cwd=ROOT)
+    output = torchrun(script) if name == "distributed" else run_script(script)
     assert min(accuracies(output)) > 85
 
 
@@ -73,17 +63,19 @@ def test_the_demo_runs_outside_the_checkout(tmp_path, source):
         shutil.copytree(
             ROOT, tmp_path / "copy", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
         )
-        run("-m", "pip", "wheel", *offline, "-w", tmp_path, tmp_path / "copy")
+        run_script("-m", "pip", "wheel", *offline, "-w", tmp_path, tmp_path / "copy")
         (package,) = tmp_path.glob("*.whl")
     site = tmp_path / "site"
-    run("-m", "pip", "install", *offline, "--target", site, package)
+    run_script("-m", "pip", "install", *offline, "--target", site, package)
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
-    assert run("-c", "import easyloader; print(easyloader.__file__)", **outside).startswith(
+    assert run_script("-c", "import easyloader; print(easyloader.__file__)", **outside).startswith(
         str(site)
     )
     assert (site / "easyloader" / "py.typed").exists()
-    assert "convert" in run(site / "bin" / "easyloader", "--help", **outside)
-    scores = accuracies(run(shutil.copy(ROOT / "examples" / "digits.py", tmp_path), **outside))
+    assert "convert" in run_script(site / "bin" / "easyloader", "--help", **outside)
+    scores = accuracies(
+        run_script(shutil.copy(ROOT / "examples" / "digits.py", tmp_path), **outside)
+    )
     assert len(scores) == 3
     assert min(scores) > 90
 

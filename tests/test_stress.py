@@ -91,16 +91,16 @@ class AgainstAList(RuleBasedStateMachine):
 
     @rule(options=LOADER_OPTIONS, workers=st.sampled_from([0, 1]), steps=st.integers(0, 3))
     def start_a_loop_and_resume_a_copy(self, options, workers, steps):
-        workers *= self.dataset._table.process is None  # Threads only: processes are slow to start.
+        if self.dataset._table.process is not None:
+            workers = 0  # It would start processes, which is slow. Otherwise workers are threads.
         loader, resumed = (
             DataLoader(self.dataset, num_workers=workers, **options) for _ in range(2)
         )
         batches = iter(loader)
         done = rows_of(next(batches) for _ in range(min(steps, len(loader))))
         listed = loader.ids.tolist()
-        assert len(listed) == len(self.rows) - options["drop_last"] * (
-            len(self.rows) % options["batch_size"]
-        )
+        dropped = len(self.rows) % options["batch_size"] if options["drop_last"] else 0
+        assert len(listed) == len(self.rows) - dropped
         assert listed == (listed if options["shuffle"] else self.rows[: len(listed)])
         assert len(set(listed) & set(self.rows)) == len(listed)
         resumed.load_state_dict(loader.state_dict())

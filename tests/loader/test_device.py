@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from torch.utils.data import TensorDataset
 
-from easyloader import ArrayDataLoader, DataLoader
+from easyloader import ArrayDataLoader, ArrayDataset, DataLoader
 from easyloader.loader.stages.deliver import Delivery
-from tests.support import build, ragged, rows_of
+from tests.support import assert_same, build, ragged, rows_of
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DEVICES = ["meta", pytest.param("cuda", marks=needs_cuda)]
@@ -134,3 +135,89 @@ def test_batches_are_gathered_into_the_memory_that_is_pinned(
         one.untyped_storage()._cdata for batch in batches for one in batch.values()
     } == allocated
     assert threads == {threading.current_thread()}
+
+
+def keep_the_gpu_busy():
+    """Queue a few milliseconds of work, so that the loop runs far ahead of the GPU."""
+    torch.cuda._sleep(5_000_000)
+
+
+@needs_cuda
+@pytest.mark.parametrize("own_stream", [False, True])
+@pytest.mark.parametrize("width", [3, 3000, 30_000])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"dtype": "f8"},
+        {"pin_memory": True},
+        {"num_workers": 2},
+        {"transform": torch.clone},
+        {"transform": torch.clone, "num_workers": 2},
+    ],
+    ids=str,
+)
+def test_no_memory_is_reused_before_a_slow_gpu_has_read_it(options, width, own_stream):
+    x = np.repeat(np.arange(1000, dtype="f4")[:, None], width, axis=1)
+    loader = ArrayDataLoader(x, batch_size=30, shuffle=True, device="cuda", **options)
+    extremes = []
+    with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
+        for batch in loader:
+            keep_the_gpu_busy()
+            extremes.append(torch.stack([batch.amin(1), batch.amax(1)], 1))
+        found = torch.cat(extremes).tolist()
+    assert found == [[row, row] for row in loader.index.tolist()]
+
+
+@needs_cuda
+def test_a_transform_may_reuse_its_own_pinned_buffer():
+    x = np.repeat(np.arange(600, dtype="f4")[:, None], 3000, axis=1)
+    for width in 3, 3000:
+        buffer, kept = torch.empty(30, width, pin_memory=True), []
+        options = {"batch_size": 30, "device": "cuda", "transform": buffer.copy_}
+        for batch in ArrayDataLoader(x[:, :width], **options):
+            keep_the_gpu_busy()
+            kept.append(batch)
+        assert_same(torch.cat(kept).cpu().numpy(), x[:, :width])
+
+
+class Scaled(torch.utils.data.Dataset):
+    def __init__(self):
+        self.pixels = np.random.default_rng(0).integers(0, 256, (500, 8), np.uint8)
+
+    def __len__(self):
+        return len(self.pixels)
+
+    def __getitem__(self, i):
+        return torch.tensor(self.pixels[i]).float() / 255, i % 3
+
+
+@needs_cuda
+@pytest.mark.parametrize("options", [{"device": "cuda"}, {"pin_memory": True, "num_workers": 2}])
+def test_training_on_a_gpu_ends_with_the_weights_that_torchs_loader_gives(options):
+    def train(loader):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(8, 3).cuda()
+        optimizer = torch.optim.Adam(model.parameters())
+        for x, y in [batch for _ in range(2) for batch in loader]:
+            optimizer.zero_grad()
+            logits = model(x.cuda(non_blocking=True))
+            torch.nn.functional.cross_entropy(logits, y.cuda(non_blocking=True)).backward()
+            optimizer.step()
+        return model.weight
+
+    ours = DataLoader(Scaled(), 32, True, **options)
+    assert ours.is_sliced
+    assert_same(train(ours), train(torch.utils.data.DataLoader(Scaled(), 32, True)))
+
+
+@needs_cuda
+@pytest.mark.parametrize("options", [{"device": "cuda"}, {"pin_memory": True}])
+def test_sparse_rows_and_every_type_reach_a_gpu_unchanged(options):
+    matrix = scipy.sparse.random(40, 30, 0.2, "csr", np.float32, random_state=0)
+    types = "?", "u1", "i2", "u2", "u4", "u8", "f2", ">f4", "f8", "c8"
+    arrays = [np.arange(40).astype(one) for one in types]
+    dataset = ArrayDataset([matrix, *arrays, torch.arange(40).bfloat16(), np.empty((40, 0))])
+    (expected,), (batch,) = (DataLoader(dataset, 40, sparse=True, **one) for one in ({}, options))
+    assert all(one.is_cuda or one.is_pinned() for one in batch if one.numel())
+    assert_same([one.cpu() for one in batch], expected)

@@ -1,4 +1,4 @@
-"""A loop uses a large block's memory again, but only once nothing is left of the block."""
+"""A loop reuses a batch's memory, but only once nothing refers to that batch."""
 
 import tracemalloc
 

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 from collections import namedtuple
 
-import h5py
 import numpy as np
 import pytest
 import scipy.sparse
@@ -12,7 +11,7 @@ import torch
 from torch.utils import data
 
 from easyloader import ArrayDataset, Column, DataLoader, H5Dataset, aligned
-from tests.support import assert_same, build, ragged, rows_of
+from tests.support import assert_same, build, ragged, rows_of, write_csr
 
 Pair = namedtuple("Pair", ["x", "y"])
 
@@ -66,16 +65,6 @@ def matrix():
     indptr = np.append(0, np.cumsum(rng.integers(0, 9, 200) * (np.arange(200) % 5 > 0)))
     cells = rng.integers(1, 9, indptr[-1]).astype("i2"), rng.integers(0, 30, indptr[-1])
     return scipy.sparse.csr_matrix((*cells, indptr), (200, 30))
-
-
-def write_csr(path, matrix, **layout):
-    with h5py.File(path, "w") as file:
-        group = file.create_group("X")
-        group.attrs.update({"encoding-type": "csr_matrix", "shape": matrix.shape})
-        for part in ("data", "indices", "indptr"):
-            group.create_dataset(part, data=getattr(matrix, part), **layout)
-        file["y"] = np.arange(matrix.shape[0])
-    return path
 
 
 @pytest.mark.parametrize("dtype", [None, torch.float32, torch.bfloat16])

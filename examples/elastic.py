@@ -37,7 +37,9 @@ if arguments.checkpoint.exists():
     saved = torch.load(arguments.checkpoint)
     for name, part in parts.items():
         part.load_state_dict(saved[name])
-    first_epoch, visits = saved["epoch"], saved["visits"] * (dist.get_rank() == 0)
+    first_epoch = saved["epoch"]
+    if dist.get_rank() == 0:  # The ranks' counts are summed at the end.
+        visits = saved["visits"]
 shared_model = torch.nn.parallel.DistributedDataParallel(model)
 
 batches = ((epoch, batch) for epoch in range(first_epoch, EPOCHS) for batch in loader)

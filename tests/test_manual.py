@@ -58,7 +58,8 @@ def test_the_demo_runs_outside_the_checkout(tmp_path, source):
     if source == "git":
         if not (ROOT / ".git").exists():
             pytest.skip("this is not a git checkout")
-        package = f"git+{ROOT.as_uri()}"
+        (form,) = re.findall(r'"(easyloader.* @ git.*)"', PAGES[0].read_text())
+        package = form.replace("$PWD", ROOT.as_uri().removeprefix("file://"))
     else:
         shutil.copytree(
             ROOT, tmp_path / "copy", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")

@@ -1,7 +1,7 @@
 """A dataset over HDF5 files."""
 
 import os
-from collections.abc import KeysView, Mapping
+from collections.abc import Iterator, KeysView, Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -21,16 +21,6 @@ from easyloader.storage.hdf5.source import Source
 from easyloader.tree import Tree
 
 
-def _named_in(keys: Any) -> list[Any]:
-    if not isinstance(keys, Mapping | list | tuple):
-        return [keys]
-    return [
-        key
-        for inner in (keys.values() if isinstance(keys, Mapping) else keys)
-        for key in _named_in(inner)
-    ]
-
-
 def _axes_for(keys: Any, axis: Any) -> list[Any]:
     """The axis of each field in a list or dict of keys."""
     if isinstance(axis, Mapping):
@@ -46,8 +36,24 @@ def _axes_for(keys: Any, axis: Any) -> list[Any]:
     return list(axis)
 
 
+def _fields_in(keys: Any, axis: Any) -> Iterator[tuple[Any, Any]]:
+    """Each entry of a list or dict of keys, with its share of ``axis``."""
+    entries = keys.values() if isinstance(keys, Mapping) else keys
+    return zip(entries, _axes_for(keys, axis), strict=True)
+
+
+def _keys_with_axes(keys: Any, axis: Any) -> list[tuple[Any, int]]:
+    """Every key in a nested list or dict, with the axis that holds its rows."""
+    if not isinstance(keys, Mapping | list | tuple):
+        (axis,) = _axes_for([keys], axis)
+        if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+            raise TypeError(f"axis must be an integer, not {axis!r}")
+        return [(keys, int(axis))]
+    return [pair for inner in _fields_in(keys, axis) for pair in _keys_with_axes(*inner)]
+
+
 def _same_column(key: str, other: Any, is_coded: bool) -> bool:
-    """Slashes do not tell two keys apart, and a categorical column is the same as its codes."""
+    """Whether two keys name one column: extra slashes, or a last step ``codes``, do not count."""
 
     def steps(spelling: str) -> list[str]:
         found = [step for step in spelling.split("/") if step not in ("", ".")]
@@ -110,8 +116,7 @@ class H5Dataset(EasyDataset):
         if one_row_per_file and axis != 0:
             raise ValueError("one_row_per_file makes all of a key one row, so axis cannot apply")
         categories = Categories(options.pop("categories", None), blank_is_missing=True)
-        #: The axis of each field's key, and that of any other key.
-        self._axes: dict[str, int] = {}
+        #: The axis of a key that is no field, such as one that only ``ids`` names.
         self._other_axis = 0 if isinstance(axis, Mapping | list | tuple) else axis
         self._source = source = Source(
             data_path, locking, budget_in(options), storage_options,
@@ -123,7 +128,11 @@ class H5Dataset(EasyDataset):
             elif keys is None:
                 skipped = ids.strip("/") if isinstance(ids, str) else None
                 keys = {key: key for key in source.default_keys() if key != skipped}
-            source.look_up(_named_in([keys, ids] if isinstance(ids, str) else keys))
+            wanted = _keys_with_axes(keys, axis)
+            self._axes = {key: own for key, own in wanted if isinstance(key, str)}
+            if isinstance(ids, str):
+                wanted.append((ids, self._axis_of(ids)))
+            source.look_up(wanted)
             fields = self._parse(keys, axis, categories, stacks=False)
             categories.require_known([*self._axes, *categories.labels])
             source.lengths.require_equal()
@@ -137,15 +146,13 @@ class H5Dataset(EasyDataset):
             super().__init__(contents, **options)
 
     def _parse(self, keys: Any, axis: Any, categories: Categories, stacks: bool) -> Tree:
+        """The columns for ``keys``. With ``stacks``, a list is stacked into one column."""
         if not isinstance(keys, Mapping | list | tuple):
-            return self._field(keys, _axes_for([keys], axis)[0], categories)
+            ((key, axis),) = _keys_with_axes(keys, axis)
+            return self._coded(key, self._source.field(key, axis), categories)
         if not keys:
             raise ValueError("keys names no datasets")
-        inner = keys.values() if isinstance(keys, Mapping) else keys
-        fields = [
-            self._parse(key, own_axis, categories, stacks=True)
-            for key, own_axis in zip(inner, _axes_for(keys, axis), strict=True)
-        ]
+        fields = [self._parse(*inner, categories, stacks=True) for inner in _fields_in(keys, axis)]
         if isinstance(keys, Mapping):
             return dict(zip(keys, fields, strict=True))
         if not stacks:
@@ -154,13 +161,11 @@ class H5Dataset(EasyDataset):
         columns = list(map(single_column, fields, keys))
         return Channels(columns) if len(columns[0].spec.row_shape) > 1 else Stacked(columns)
 
-    def _field(self, key: str, axis: Any, categories: Categories) -> Tree:
-        if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
-            raise TypeError(f"axis must be an integer, not {axis!r}")
-        self._axes[key] = int(axis)
-        return self._coded(key, self._source.field(key, int(axis)), categories)
+    def _axis_of(self, key: str) -> int:
+        return self._axes.get(key, self._other_axis)
 
     def _coded(self, key: str, field: Tree, categories: Categories) -> Tree:
+        """A field with the ``categories`` option applied to it, and to a compound's fields."""
         if isinstance(field, dict):
             field = {
                 name: self._coded(f"{key}/{name}", inner, categories)
@@ -176,7 +181,7 @@ class H5Dataset(EasyDataset):
     def _named(self, name: Any) -> Column:
         if isinstance(name, list):
             return combinations([self._named(one) for one in name])
-        field = self._source.field(name, self._axes.get(name, self._other_axis))
+        field = self._source.field(name, self._axis_of(name))
         self._source.lengths.require_equal(name)
         return single_column(field, name)
 

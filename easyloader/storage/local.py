@@ -48,9 +48,13 @@ class Stamp(NamedTuple):
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
+def version_of(path: str) -> Identity:
+    """A file's stamp and its ``ctime``, which reveals a copy that kept the old file's times."""
+    return *Stamp.of(path), os.stat(path).st_ctime_ns
+
+
 def identity_of(path: str) -> Identity:
-    """The time of the inode's last change gives away a copy that kept the old file's times."""
-    return os.path.realpath(path), *Stamp.of(path), os.stat(path).st_ctime_ns
+    return os.path.realpath(path), *version_of(path)
 
 
 def advise_ranges(descriptor: int, starts: Ints, stops: Ints) -> None:

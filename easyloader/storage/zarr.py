@@ -20,7 +20,7 @@ from easyloader.errors import require
 from easyloader.order.grid import Ints
 from easyloader.storage.chunks import ChunkedArray
 from easyloader.storage.foreign import ForeignArray
-from easyloader.storage.local import Stamp
+from easyloader.storage.local import version_of
 
 #: Compressors whose streams say all that is needed to decode them.
 _COMPRESSORS = ("blosc", "gzip", "lz4", "zlib", "zstd")
@@ -60,14 +60,14 @@ class ZarrArray(ForeignArray):
 
     @cached_property
     def identity(self) -> tuple[str | int, ...] | None:  # type: ignore[override]
-        """Zarr records no version of its own, so this takes the stamp of every chunk's file."""
+        """A hash of the versions of all its files, since Zarr records no version of its own."""
         if (top := _local_folder(self.array)) is None:
             return None
         digest = hashlib.sha256()
         for folder, inner, names in os.walk(top, followlinks=True):
             inner.sort()
             for path in (os.path.join(folder, name) for name in sorted(names)):
-                digest.update(repr((path, *Stamp.of(path))).encode())
+                digest.update(repr((path, *version_of(path))).encode())
         return "zarr", top, digest.hexdigest(), repr((self.shape, self.dtype))
 
 

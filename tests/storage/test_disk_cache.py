@@ -9,12 +9,12 @@ import sys
 import textwrap
 
 import h5py
-import imagecodecs
 import numpy as np
 import pytest
 import torch
+import zarr
 
-from easyloader import DataLoader, H5DataLoader, H5Dataset, system
+from easyloader import ArrayDataset, DataLoader, H5DataLoader, H5Dataset, system
 from easyloader.columns.base import Access
 from easyloader.storage import disk_cache
 from tests.support import ROOT, assert_same, features, ragged, run_python, write_h5
@@ -27,17 +27,6 @@ X = features(range(ROWS))
 @pytest.fixture
 def cache(tmp_path):
     return tmp_path / "cache"
-
-
-@pytest.fixture
-def decodes(monkeypatch):
-    calls, decode = [], imagecodecs.deflate_decode
-    monkeypatch.setattr(
-        imagecodecs,
-        "deflate_decode",
-        lambda *given, **named: calls.append(1) or decode(*given, **named),
-    )
-    return calls
 
 
 def epoch(source, **options):
@@ -125,6 +114,33 @@ def test_a_source_that_changes_gets_new_rows_even_if_its_times_are_kept(path, ca
     np.testing.assert_array_equal(H5Dataset(path, "x", cache_dir=cache)[:], -X)
 
 
+@pytest.mark.parametrize("layout", [{}, {"shards": (2000, 3)}], ids=["direct", "through zarr"])
+def test_a_local_zarr_array_is_decoded_once(tmp_path, cache, monkeypatch, layout):
+    array = zarr.create_array(tmp_path / "x", data=X, chunks=(1000, 3), **layout)
+    assert_same(ArrayDataset(array, cache_dir=cache, memory_budget=BUDGET)[:], X)
+    again = ArrayDataset(zarr.open_array(tmp_path / "x"), cache_dir=cache, memory_budget=BUDGET)
+    with monkeypatch.context() as patch:
+        patch.delattr(zarr.Array, "__getitem__")
+        patch.delattr("easyloader.storage.zarr.ZarrFiles._decode")
+        loader = DataLoader(again, 500, shuffle=True)
+        assert_same(torch.cat(list(loader)).numpy(), X[loader.index])
+    array[5] = 0
+    assert_same(ArrayDataset(array, cache_dir=cache)[:], array[:])
+    with pytest.raises(ValueError, match="cache_dir cannot keep"):
+        ArrayDataset(zarr.create_array({}, data=X), cache_dir=cache)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows does not record when times were set")
+def test_a_zarr_chunk_that_changes_gets_new_rows_even_if_its_times_are_kept(tmp_path, cache):
+    array = zarr.create_array(tmp_path / "x", data=X, chunks=X.shape, compressors=None)
+    assert_same(ArrayDataset(array, cache_dir=cache)[:], X)
+    chunk = tmp_path / "x" / "c" / "0" / "0"
+    before = chunk.stat()
+    chunk.write_bytes((-X).tobytes())
+    os.utime(chunk, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert_same(ArrayDataset(array, cache_dir=cache)[:], -X)
+
+
 def test_urls_that_differ_only_in_their_query_do_not_share(server, path, cache):
     write_h5(path, GZIP, x=X)
     for query in ("?version=1", "?version=2"):
@@ -190,12 +206,16 @@ def test_a_full_disk_is_a_warning(path, cache, monkeypatch, writes):
         write_at(descriptor, data, address)
 
     write_h5(path, GZIP, x=X)
-    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="No space left"):
-        patch.setattr(system, "write_at", until_full) or epoch(path, cache_dir=cache)
+    with monkeypatch.context() as patch:
+        patch.setattr(system, "write_at", until_full)
+        with pytest.warns(UserWarning, match="No space left"):
+            epoch(path, cache_dir=cache)
     epoch(path, cache_dir=cache)
 
 
 FILLER = """
+    import faulthandler
+    faulthandler.dump_traceback_later(100, exit=True)  # So no wait for this process can hang.
     import os, sys, imagecodecs, numpy as np
     from easyloader import H5Dataset, system
     decode, write_at, calls, writes = imagecodecs.deflate_decode, system.write_at, [], []

@@ -1,8 +1,7 @@
 """One key of several files, as one column that means the same in all of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import zip_longest
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from easyloader.columns.composed import concatenated
 from easyloader.columns.joining import of_one_shape, of_one_type
 from easyloader.columns.piecewise import Piecewise
 from easyloader.errors import listing
-from easyloader.storage.hdf5.conventions.base import Meaning, Shared
+from easyloader.storage.hdf5.conventions.base import Meaning
 from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.rearranged import StoredRows
 from easyloader.tree import Tree, leaves, map_tree
@@ -49,40 +48,6 @@ class Part:
         """The labels of the key itself, for "", or of one of its fields."""
         labels = self.meaning.labels if self.meaning else {}
         return labels.get("/".join(filter(None, [*self.fields, field])))
-
-
-class Agreement:
-    """What the files or members of one key have been seen to have, of what they must share."""
-
-    def __init__(self, key: str, between: str = "files") -> None:
-        self._key, self._between = key, between
-        self._seen: dict[str, list[tuple[str, list[Any]]]] = {}
-
-    def checked(self, place: str, meaning: Meaning | None) -> Meaning | None:
-        """A meaning that agrees with all before it, less what it shares: one copy is enough."""
-        if meaning is None or not meaning.shared:
-            return meaning
-        for shared in meaning.shared:
-            seen = self._seen.setdefault(shared.what, [])
-            if any(values == shared.values for _, values in seen):
-                continue
-            for earlier, values in seen:
-                if shared.clash(values, shared.values):
-                    raise self._refusal(earlier, values, place, shared)
-            seen.append((place, shared.values))
-        return replace(meaning, shared=())
-
-    def _refusal(self, earlier: str, wanted: list[Any], place: str, shared: Shared) -> ValueError:
-        pairs = enumerate(zip_longest(wanted, shared.values))
-        position, pair = next(
-            ((at, two) for at, two in pairs if two[0] != two[1]), (0, (None,) * 2)
-        )
-        where = f"at position {position}, " if len(wanted) > 1 else ""
-        one, other = ("nothing" if value is None else repr(value) for value in pair)
-        return ValueError(
-            f"the {self._between} differ in the {shared.what} of key {self._key!r}: {where}"
-            f"{earlier} has {one} and {place} has {other}; raw=True joins them as they are stored"
-        )
 
 
 def as_categorical(part: Part, text: Column, blank_is_label: bool) -> Part:

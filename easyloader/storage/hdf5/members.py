@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5g, h5o, h5s
+from h5py import h5a, h5d, h5g, h5o, h5s
 
 from easyloader.columns.base import OBJECT_BYTES, Array, Column
 from easyloader.columns.casts import checked_cast
@@ -63,12 +63,26 @@ def match(h5: h5py.File, key: str) -> tuple[list[str], list[str]]:
 
 
 class Members:
-    """The type, shape and address of the dataset that each member of one file has for a key."""
+    """The type, shape and address of the dataset that each member of one file has for a key.
+
+    Args:
+        paths: Where each member's dataset should be.
+        names: What ``*`` stood for in each path.
+        dataset_inside: Given a group that is found at one of the paths, the name of the dataset in
+            it that holds its values, or None if there is no such dataset.
+    """
 
     def __init__(
-        self, file: DataFile, key: str, paths: Sequence[str], names: Sequence[str]
+        self,
+        file: DataFile,
+        key: str,
+        paths: Sequence[str],
+        names: Sequence[str],
+        dataset_inside: Callable[[h5py.Group], str | None] = lambda group: None,
     ) -> None:
         self.file, self.key = file, key
+        #: The names of the attributes that any member has.
+        self.attributes: set[bytes] = set()
         self.paths: list[str] = []
         self.names: list[str] = []
         #: The distinct pairs of type and shape, and which of them each member has.
@@ -76,12 +90,18 @@ class Members:
         #: The identities of the other files that hold members' values.
         self._others: list[str | int] = []
         with file.naming_faults(f"key {key!r}"):
-            self._scan(file.h5(), paths, names)
+            self._scan(paths, names, dataset_inside)
         if not self.paths:
             top = listing(member_names(file.h5().id))
             raise ValueError(f"key {key!r} matches no dataset in {file.path}, which has {top}")
 
-    def _scan(self, h5: h5py.File, paths: Sequence[str], names: Sequence[str]) -> None:
+    def _scan(
+        self,
+        paths: Sequence[str],
+        names: Sequence[str],
+        dataset_inside: Callable[[h5py.Group], str | None],
+    ) -> None:
+        h5 = self.file.h5()
         root, file_number, file_size = h5.id, h5.id.fileno, self.file.size
         known: dict[tuple[np.dtype[Any], tuple[int, ...]], int] = {}
         form_numbers, addresses = [], []
@@ -89,8 +109,13 @@ class Members:
             try:
                 dataset = h5d.open(root, _encoded(path))
             except KeyError:
-                self._refuse_unless_bystander(h5, path)
-                continue
+                found = h5.get(_encoded(path))
+                if not isinstance(found, h5py.Group) or not (inner := dataset_inside(found)):
+                    self._refuse_if_record(h5, path)
+                    continue
+                path = f"{path}/{inner}"
+                dataset = h5d.open(root, _encoded(path))
+            h5a.iterate(dataset, self.attributes.add)
             direct = not self.file.may_change and dataset.fileno == file_number
             extent = extent_of(dataset, file_size) if direct else None
             address, dtype, shape = extent or self._indirect(dataset, path)
@@ -111,8 +136,11 @@ class Members:
         require_bounded_chunks(wrapped, what)
         return Extent(INDIRECT, dtype.base, shape + dtype.shape)
 
-    def _refuse_unless_bystander(self, h5: h5py.File, path: str) -> None:
-        """A dataset beside the records is no record, but a record must have the key."""
+    def _refuse_if_record(self, h5: h5py.File, path: str) -> None:
+        """Raise for a path with no dataset, unless ``*`` matched a dataset that is to be skipped.
+
+        With ``"*/x"``, every group must have an ``x``, but a dataset beside the groups is ignored.
+        """
         depth = self.key.strip("/").rsplit("*", 1)[1].count("/")
         record = path.rsplit("/", depth)[0]
         member = h5o.open(h5.id, _encoded(record))

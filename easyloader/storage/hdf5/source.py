@@ -23,6 +23,7 @@ from easyloader.storage.cached import Cached
 from easyloader.storage.chunks import ChunkedArray
 from easyloader.storage.grains import cache_room
 from easyloader.storage.hdf5 import marks
+from easyloader.storage.hdf5.agreement import Agreement
 from easyloader.storage.hdf5.conventions import meaning_of
 from easyloader.storage.hdf5.conventions.anndata import sparse_shape
 from easyloader.storage.hdf5.conventions.base import Site
@@ -30,13 +31,7 @@ from easyloader.storage.hdf5.conventions.netcdf import is_bare_dimension
 from easyloader.storage.hdf5.conventions.pytables import Unconverted, defeats_h5py
 from easyloader.storage.hdf5.conventions.records import member_meanings, members_of, opaque_as_bytes
 from easyloader.storage.hdf5.files import DataFile
-from easyloader.storage.hdf5.joining import (
-    Agreement,
-    Part,
-    as_categorical,
-    joined,
-    with_united_codes,
-)
+from easyloader.storage.hdf5.joining import Part, as_categorical, joined, with_united_codes
 from easyloader.storage.hdf5.keys import dataset_id, find, open_h5, some_keys, split_fields
 from easyloader.storage.hdf5.layout import ReadPath
 from easyloader.storage.hdf5.lengths import Lengths
@@ -86,10 +81,12 @@ class Source(FileSet):
         #: Of the keys read so far: the labels of those that are coded, and how each is decoded.
         self.labels: dict[str, list[Any]] = {}
         self.summaries: dict[str, str] = {}
-        self._found: dict[str, list[Any]] = {}
+        #: What ``look_up`` found for a key and axis: a ``Part`` or ``Members`` for each file.
+        self._found: dict[tuple[str, int], list[Any]] = {}
+        #: The bytes of each key that conventions read whole.
         self._reserved: dict[str, int] = {}
         #: Keys that name fields of one compound share its parts and its columns.
-        self._compound_parts: dict[tuple[DataFile, str], Part] = {}
+        self._compound_parts: dict[tuple[DataFile, str, int], Part] = {}
         self._compound_trees: dict[tuple[Any, ...], Tree] = {}
 
     def top_level_datasets(self) -> list[str]:
@@ -122,32 +119,32 @@ class Source(FileSet):
         h5 = open_h5(self.files[0])
         return bool(match(h5, key)[0]) if "*" in key else split_fields(h5, key)[0] in h5
 
-    def look_up(self, keys: Iterable[str]) -> None:
-        """Find keys ahead of ``field``, so that each file is opened once for all of them."""
-        found: dict[str, list[Any]] = {}
-        for key in keys:
+    def look_up(self, keys: Iterable[tuple[str, int]]) -> None:
+        """Find keys, each with its axis, ahead of ``field``, so that each file is opened once."""
+        found: dict[tuple[str, int], list[Any]] = {}
+        for key, axis in keys:
             if not isinstance(key, str):
                 raise TypeError(f"a key must be a str, not {key!r}")
-            if key not in self._found:
-                found[key] = []
+            if (key, axis) not in self._found:
+                found[key, axis] = []
                 self._reserved.pop(key.strip("/"), None)
-        patterns = {key for key in found if "*" in key and key not in open_h5(self.files[0])}
-        agreements = {key: Agreement(key) for key in found}
+        patterns = {key for key, _ in found if "*" in key and key not in open_h5(self.files[0])}
+        agreements = {(key, axis): Agreement(key) for key, axis in found}
         for file in self.files if found else ():
             open_h5(file)
-            for key, parts in found.items():
+            for (key, axis), parts in found.items():
                 if key in patterns:
                     parts.append(members_of(file, key))
                 else:
-                    part = self._part(file, key)
-                    meaning = agreements[key].checked(file.path, part.meaning)
+                    part = self._part(file, key, axis)
+                    meaning = agreements[key, axis].checked(file.path, part.meaning)
                     parts.append(replace(part, meaning=meaning))
         self._found |= found
 
     def field(self, key: str, axis: int = 0) -> Tree:
         """A key's rows over all files: a column or, for a compound type, a dict of columns."""
-        self.look_up([key])
-        parts = self._found.pop(key)
+        self.look_up([(key, axis)])
+        parts = self._found.pop((key, axis))
         if isinstance(parts[0], Members):
             return as_users_see(self._records(key, parts, axis))
         parts = self._coded_alike(parts)
@@ -179,7 +176,7 @@ class Source(FileSet):
                 return self._column(key, [self._open(file, key, found)])
             if csr_shape(found) is None:
                 raise _group_refused(file, key, found)
-        return self._assembled(self._part(file, key), 0)
+        return self._assembled(self._part(file, key, 0), 0)
 
     def members(self, key: str, paths: Sequence[str], file: DataFile | None = None) -> Column:
         """One row from each of these datasets of one file, by default the first."""
@@ -192,19 +189,19 @@ class Source(FileSet):
         self._reserved[key] = self._reserved.get(key, 0) + nbytes
         return self._reserved[key] <= self._budget
 
-    def _part(self, file: DataFile, key: str) -> Part:
+    def _part(self, file: DataFile, key: str, axis: int) -> Part:
         with file.naming_faults(f"key {key!r}"):
             path, fields = split_fields(file.h5(), key)
             if not fields:
-                return self._open_part(file, key)
-            if (file, path) not in self._compound_parts:
-                self._compound_parts[file, path] = self._open_part(file, path)
+                return self._open_part(file, key, axis)
+            if (file, path, axis) not in self._compound_parts:
+                self._compound_parts[file, path, axis] = self._open_part(file, path, axis)
         self._inherit_read_path(key, path)
-        return replace(self._compound_parts[file, path], fields=fields)
+        return replace(self._compound_parts[file, path, axis], fields=fields)
 
-    def _open_part(self, file: DataFile, key: str) -> Part:
+    def _open_part(self, file: DataFile, key: str, axis: int) -> Part:
         found = find(file, key)
-        site = Site(self, file, key, found)
+        site = Site(self, file, key, found, row_axis=None if self._one_row_per_file else axis)
         meaning = meaning_of(site)
         if meaning is not None and meaning.rows is not None:
             self._inherit_read_path(key, site.main_key)

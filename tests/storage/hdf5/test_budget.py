@@ -3,13 +3,12 @@
 import warnings
 
 import h5py
-import imagecodecs
 import numpy as np
 import pytest
 import torch
 
 from easyloader import DataLoader, H5DataLoader, H5Dataset
-from easyloader.bench.timing import drop_pages
+from easyloader.system import drop_pages
 from tests.support import write_h5
 
 ROWS, CHUNK_ROWS, WIDTH = 32_768, 32, 64
@@ -20,15 +19,6 @@ BYTES, CHUNKS = ROWS * WIDTH * 4, ROWS // CHUNK_ROWS
 def packed(path):
     values = np.repeat(np.arange(ROWS, dtype="i4"), WIDTH).reshape(ROWS, WIDTH)
     return write_h5(path, {"chunks": (CHUNK_ROWS, WIDTH), "compression": "gzip"}, x=values)
-
-
-@pytest.fixture
-def decodes(monkeypatch):
-    calls, decode = [], imagecodecs.deflate_decode
-    monkeypatch.setattr(
-        imagecodecs, "deflate_decode", lambda *a, **k: calls.append(1) or decode(*a, **k)
-    )
-    return calls
 
 
 def epoch(loader):

@@ -25,8 +25,10 @@ from easyloader.storage.hdf5.conventions.base import (
 )
 from easyloader.storage.hdf5.conventions.compressed import csc_rows, csr_rows
 
+#: A dataset of codes either has this attribute, or has this name within a categorical group.
+ATTRIBUTES, CODES = ("categories",), "codes"
 _ENCODING = "encoding-type"
-#: The matrices that have a column for each gene. The group is what their ``var`` starts with.
+#: The matrices with a column for each gene. Group 1 is the prefix of their ``var``, such as "raw/".
 _BY_GENE = re.compile(r"(raw[./])?X|layers/[^/]+")
 
 
@@ -57,7 +59,7 @@ def _of_group(site: Site) -> Meaning | None:
         return Meaning("a CSC matrix, read whole, as dense rows", csc_rows(site, *shape))
     encoding = site.text(_ENCODING) or ""
     if encoding == "categorical":
-        return replace(_coded(site.node["categories"]), rows=site.column(f"{site.key}/codes"))
+        return replace(_coded(site.node["categories"]), rows=site.column(f"{site.key}/{CODES}"))
     if not encoding.startswith("nullable-"):
         return None
     values, mask = site.column(f"{site.key}/values"), site.column(f"{site.key}/mask")
@@ -70,7 +72,7 @@ def _of_group(site: Site) -> Meaning | None:
 
 def _of_dataset(site: Site) -> Meaning | None:
     parent, name = posixpath.split(site.key)
-    if name == "codes" and is_categorical(site.h5[parent or "/"]):
+    if name == CODES and is_categorical(site.h5[parent or "/"]):
         return _coded(site.h5[parent or "/"]["categories"])
     if site.has("categories"):
         target = attribute(site.node, "categories")
@@ -91,10 +93,10 @@ def _values(node: Any) -> list[Any]:
     """Labels or names, which are themselves an encoded group if pandas held them as one."""
     if isinstance(node, h5py.Dataset):
         return listed(node[()])
-    if "codes" not in node:
+    if CODES not in node:
         return _values(node["values"])
     labels = [*_values(node["categories"]), None]
-    return [labels[code] for code in _values(node["codes"])]
+    return [labels[code] for code in _values(node[CODES])]
 
 
 def _genes(site: Site) -> list[Any] | None:

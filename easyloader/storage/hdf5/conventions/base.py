@@ -1,4 +1,4 @@
-"""What a convention is shown, and what it answers."""
+"""What a convention is given (a ``Site``) and what it returns (a ``Meaning``)."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -16,12 +16,13 @@ from easyloader.tree import Tree
 
 
 class Shared(NamedTuple):
-    """Something without which the rows of two files do not mean the same, such as their genes."""
+    """Values that all files must have in common for a key to be joined, such as their genes."""
 
+    #: What they are, in the words of an error.
     what: str
     values: list[Any]
-    #: Whether two lists of values that are not equal do mean different things.
-    clash: Callable[[list[Any], list[Any]], bool] = operator.ne
+    #: Whether two unequal values really differ, which "K" and "kelvin" do not.
+    differ: Callable[[Any, Any], bool] = operator.ne
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,13 @@ class Meaning:
     rows: Tree | None = None
     #: What to do to each stored value.
     decoder: Decoder | None = None
-    #: What codes stand for: under "" the key's own, and under a name those of a compound's field.
+    #: The labels that codes stand for: under "" for the key itself, or by a compound's field.
     labels: Mapping[str, list[Any]] = field(default_factory=dict)
     shared: tuple[Shared, ...] = ()
 
 
 class Reader(Protocol):
-    """The columns that a convention builds on. ``Source`` makes them."""
+    """What a convention needs from ``Source``: columns over other datasets, and the budget."""
 
     files: list[DataFile]
     raw: bool
@@ -56,7 +57,13 @@ class Reader(Protocol):
 
 
 class Site:
-    """One key of one file. It keeps the file open, so nothing may hold on to it."""
+    """One key of one file. It keeps the file open, so no ``Meaning`` may hold on to it.
+
+    Args:
+        found: The dataset or group at the key.
+        row_axis: The axis that holds the rows, or None if the whole dataset is one row.
+        is_member: Whether it is one of the datasets that a key with ``*`` stands for.
+    """
 
     def __init__(
         self,
@@ -65,21 +72,22 @@ class Site:
         key: str,
         found: h5py.h5d.DatasetID | h5py.Group,
         *,
+        row_axis: int | None = 0,
         is_member: bool = False,
     ) -> None:
-        #: Whether it is one of the datasets that a key with ``*`` stands for.
-        self.is_member = is_member
+        self.row_axis, self.is_member = row_axis, is_member
         self.reader, self.file, self.key, self._found = reader, file, key.strip("/"), found
         self.name, self.raw = f"key {key!r} in {file.path}", reader.raw
         self.is_group = isinstance(found, h5py.Group)
         self.id: Any = found.id if self.is_group else found
-        #: The first dataset that its rows were made from, which says how they are read.
+        #: The first dataset that a convention built rows from. Its read path is reported for them.
         self.main_key: str | None = None
         self._attributes: set[bytes] = set()
         h5py.h5a.iterate(self.id, self._attributes.add)
 
     @cached_property
     def node(self) -> Any:
+        """The ``h5py.Dataset`` or ``h5py.Group``, which is slow to make and often not needed."""
         return self._found if self.is_group else h5py.Dataset(self._found)
 
     @property
@@ -99,7 +107,7 @@ class Site:
         return text_attribute(self.node, attribute) if self.has(attribute) else None
 
     def column(self, key: str) -> Tree:
-        """Another dataset of the file."""
+        """The rows of another dataset of the file, with no convention applied."""
         self.main_key = self.main_key or key
         return self.reader.plain(key, self.file)
 
@@ -118,7 +126,7 @@ def listed(values: Any) -> list[Any]:
 
 
 def attribute(node: h5py.HLObject, name: str) -> Any:
-    """None if it is absent, empty or of a type that h5py cannot read."""
+    """An attribute's value, or None if it is absent, empty or of a type that h5py cannot read."""
     try:
         value = node.attrs.get(name)
     except (OSError, TypeError, ValueError):

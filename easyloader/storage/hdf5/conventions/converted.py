@@ -11,10 +11,13 @@ from easyloader.storage.hdf5 import marks
 from easyloader.storage.hdf5.conventions.base import Meaning, Site, text_attribute
 from easyloader.storage.hdf5.conventions.compressed import spans
 
+#: A key with none of these attributes has no meaning under this convention.
+ATTRIBUTES = (marks.MARK, "classes", "unit")
+
 
 @dataclass(frozen=True)
 class _Nanoseconds:
-    """The mark for a missing time has the bits of NaT, so the numbers need only a new type."""
+    """A decoder from int64 to times. A missing one is stored with the bits of NaT already."""
 
     dtype = np.dtype("M8[ns]")
 
@@ -23,7 +26,7 @@ class _Nanoseconds:
 
 
 def meaning(site: Site) -> Meaning | None:
-    if not site.has(marks.MARK, "classes", "unit"):
+    if not site.has(*ATTRIBUTES):
         return None
     if (images := marks.encoded_images(site.node)) is not None:
         data, offsets = (site.column(f"{site.key}/{part}") for part in (marks.DATA, marks.OFFSETS))
@@ -36,9 +39,9 @@ def meaning(site: Site) -> Meaning | None:
 
 
 def times(node: h5py.HLObject, dtype: np.dtype[np.generic]) -> Meaning | None:
-    """For a dataset, or for a group that has a dataset for each row.
+    """The meaning of a dataset of times, or of a group that has such a dataset for each row.
 
-    Times without gaps count too, so that they can be joined to a file that has gaps.
+    Times of which none is missing are decoded too, so that they can be joined to a file with gaps.
     """
     if dtype != np.int64:
         return None

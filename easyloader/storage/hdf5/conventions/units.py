@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from typing import Any
 
+#: From each spelling of a unit, in lower case, to the first in its line.
 _SPELLINGS = {
     spelling: spellings.split()[0]
     for spellings in (
@@ -40,11 +40,12 @@ _SPELLINGS = {
     )
     for spelling in spellings.split()
 }
+#: One factor of a product of units, such as "kg", "/m2" or "s**-1".
 _FACTOR = re.compile(
     r"(?P<over>/)?\s*(?:(?P<name>[^\W\d]+|%)(?:\^|\*\*)?(?P<power>[-+]?\d{1,3})?"
     r"|(?P<other>\d[\d.]*(?:[eE^]?[-+]?\d+)?|[^\s.*/]))"
 )
-#: The symbols in which a capital makes mega of milli.
+#: These keep their case, since MW is not mW.
 _MEGA = re.compile(r"M(W|Wh|V|A|J|Hz|Pa|m|g)")
 
 
@@ -67,8 +68,11 @@ def _powers(units: str) -> dict[str, int]:
     return {symbol: power for symbol, power in powers.items() if power and symbol != "1"}
 
 
-def units_differ(one: list[Any], other: list[Any]) -> bool:
-    """Two times since an origin never do: their clocks are compared instead."""
-    if " since " in one[0] and " since " in other[0]:
+def units_differ(one: str, other: str) -> bool:
+    """Whether two attributes name different units.
+
+    Two times since an origin never do, because each file's times are converted by its own.
+    """
+    if " since " in one and " since " in other:
         return False
-    return _powers(one[0]) != _powers(other[0])
+    return _powers(one) != _powers(other)

@@ -10,6 +10,7 @@ import xarray
 
 from easyloader import H5Dataset
 from easyloader.storage.hdf5.conventions.units import units_differ
+from tests.support import assert_same
 
 
 def cells(path, values):
@@ -121,7 +122,7 @@ def test_spellings_of_one_unit_agree():
     ]
     for ours in same:
         for theirs in same:
-            found = {units_differ([one], [other]) for one in ours for other in theirs}
+            found = {units_differ(one, other) for one in ours for other in theirs}
             assert found == {ours is not theirs}, (ours, theirs)
 
 
@@ -142,3 +143,147 @@ def test_an_origin_without_separators(tmp_path, origin):
         ((key, times),) = file.items()
         wanted = times.values.astype("M8[ns]").view(np.int64)
     np.testing.assert_array_equal(H5Dataset(tmp_path / "0.nc", key)[:], wanted)
+
+
+def field(time=(0, 1), lat=(-10.0, 0.1, 10.0), dims=("time", "lat")):
+    """A variable with these coordinates, whose values all differ."""
+    coordinates = {"time": np.asarray(time), "lat": np.asarray(lat)}
+    values = np.arange(len(time) * len(lat), dtype="f4").reshape(len(time), len(lat))
+    return xarray.DataArray(values, coordinates, ("time", "lat")).transpose(*dims)
+
+
+def days(*numbers):
+    return np.array(numbers, "M8[D]").astype("M8[ns]")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "difference"),
+    [
+        ([-10.0, 0, 10], [10.0, 0, -10], r"position 0, .*0\.nc has -10\.0 and .*1\.nc has 10\.0"),
+        ([-10.0, 0, 10], [-10.0, 0, 11], r"position 2, .* has 10\.0 and .* has 11\.0"),
+        ([5e6, 5e6 + 1], [5e6 + 1, 5e6 + 2], r"position 0, .* has 5000000\.0 and"),
+        ([0.0, 1, np.nan], [0.0, 1, 2], r"position 2, .* has nothing and .* has 2\.0"),
+        ([850], [500], r"has 850 and .* has 500"),
+        (list("rgb"), list("rbg"), r"position 1, .* has 'g' and .* has 'b'"),
+        (days(0, 1), days(2, 3), r"'days since 1970-01-01.*'days since 1970-01-03"),
+    ],
+)
+@pytest.mark.parametrize("axis", [0, -1])
+def test_other_coordinates_are_refused(tmp_path, first, second, difference, axis):
+    dims = ("time", "lat") if axis == 0 else ("lat", "time")
+    arrays = [field((0, 1), first, dims), field((2, 3), second, dims)]
+    arguments = written(tmp_path, arrays, as_members=False)
+    with pytest.raises(ValueError, match=f"coordinates along axis {1 + axis}.*{difference}.*raw="):
+        H5Dataset(*arguments, axis=axis)
+    assert len(H5Dataset(*arguments, axis=axis, raw=True)) == 4
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_coordinates_may_differ_along_the_rows_and_by_rounding(tmp_path, axis):
+    dims, lat = ("time", "lat") if axis == 0 else ("lat", "time"), np.array([359.7, 359.8, 359.9])
+    arrays = [field((0, 1), lat, dims), field((3, 2), lat.astype("f4"), dims)]
+    arrays.append(field((4, 5), lat, dims).drop_vars("lat"))
+    dataset = H5Dataset(*written(tmp_path, arrays, as_members=False), axis=axis)
+    assert_same(dataset[:], np.concatenate([one.transpose("time", "lat") for one in arrays]))
+
+
+def test_packed_coordinates_are_compared_unpacked(tmp_path):
+    def packed(name, lat, offset):
+        encoding = {"dtype": "i2", "scale_factor": 0.5, "add_offset": offset, "_FillValue": -99}
+        field(lat=lat).to_dataset(name="x").to_netcdf(tmp_path / name, encoding={"lat": encoding})
+        return tmp_path / name
+
+    first = packed("a.nc", [1.0, 2], 0.0)
+    assert len(H5Dataset([first, packed("b.nc", [1.0, 2], 7.0)], "x")) == 4
+    with pytest.raises(ValueError, match=r"has 1\.0 and .*c\.nc has 8\.0"):
+        H5Dataset([first, packed("c.nc", [8.0, 9], 7.0)], "x")
+
+
+@pytest.mark.parametrize("as_members", [False, True])
+@pytest.mark.parametrize("cut", [slice(None), 0], ids=["map", "profile"])
+def test_whole_variables_may_lie_anywhere_but_must_run_the_same_way(tmp_path, as_members, cut):
+    options = {"one_row_per_file": not as_members}
+    arrays = [field(days(0, 1), [0, 1, 2])[cut], field(days(2, 3), [5, 6, 7])[cut]]
+    with H5Dataset(*written(tmp_path, arrays, as_members), **options) as dataset:
+        assert_same(dataset[:], np.stack(arrays))
+    arrays[1] = arrays[1].isel(lat=slice(None, None, -1))
+    with pytest.raises(ValueError, match=r"direction of the coordinates.*'rising'.*'falling'"):
+        H5Dataset(*written(tmp_path, arrays, as_members), **options)
+    bands = [field(lat=list(names))[cut] for names in ("rgb", "bgr")]
+    with pytest.raises(ValueError, match=r"coordinates.*has 'r' and .* has 'b'"):
+        H5Dataset(*written(tmp_path, bands, as_members), **options)
+
+
+@pytest.mark.parametrize("attributes", [{}, {"units": "K"}])
+@pytest.mark.parametrize("types", [("i2", "i4"), ("f4", "f8"), ("u1", "i1"), ("i4", "f4")])
+@pytest.mark.parametrize("compression", [{}, {"zlib": True}])
+def test_numbers_of_different_types_are_promoted(tmp_path, attributes, types, compression):
+    arrays = [(field() * 25).astype(one).assign_attrs(attributes) for one in types]
+    for array in arrays:
+        array.encoding = compression
+    dataset = H5Dataset(*written(tmp_path, arrays, as_members=False))
+    assert_same(dataset[[3, 0, 2]], np.concatenate(arrays)[[3, 0, 2]])
+
+
+def test_a_promotion_that_would_round_is_refused(tmp_path):
+    arrays = [xarray.DataArray([value], attrs={"units": "m"}) for value in (2**53 + 1, 0.5)]
+    dataset = H5Dataset(*written(tmp_path, arrays, as_members=False))
+    assert_same(dataset[1], np.float64(0.5))
+    with pytest.raises(ValueError, match="9007199254740993, which float64 cannot hold"):
+        dataset[0]
+
+
+def records(path, attributes, dtype="i2"):
+    """Five members that hold 1 and 2. ``attributes`` maps some members' numbers to theirs."""
+    with h5py.File(path, "w") as file:
+        for number in range(5):
+            member = file.create_dataset(f"r{number}/x", data=[1, 2], dtype=dtype)
+            member.attrs.update(attributes.get(number, {"note": "plain"}))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("attributes", "row"),
+    [({"scale_factor": 0.5}, [0.5, 1]), ({"add_offset": 7.0}, [8, 9]),
+     ({"_FillValue": np.int16(2)}, [1, np.nan]), ({"missing_value": np.int16(1)}, [np.nan, 2])],
+)  # fmt: skip
+def test_a_member_in_the_middle_is_unpacked(path, attributes, row):
+    found = H5Dataset(records(path, {2: attributes}), "*/x")[:]
+    np.testing.assert_array_equal(found, [[1, 2], [1, 2], row, [1, 2], [1, 2]])
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [
+        ({1: {"units": "K"}, 3: {"units": "degC"}}, r"units.*r1/x.*'K'.*r3/x.*'degC'"),
+        ({2: {"easyloader": "categorical", "classes": [7, 8, 9]}}, r"labels elsewhere.*r0/x"),
+        ({2: {"units": "days since 2000-01-01"}}, r"int64 in one place and datetime64"),
+    ],
+)
+def test_members_in_the_middle_must_agree(path, attributes, cause):
+    with pytest.raises(ValueError, match=cause):
+        H5Dataset(records(path, attributes, "i8"), "*/x")
+
+
+def test_categorical_members_are_found_after_any_number_of_other_datasets(path):
+    with h5py.File(path, "w") as file:
+        file.update({f"a{number}": number for number in range(20)})
+        for name, labels in {"p0": ["B", "T"], "p1": ["NK", "T"]}.items():
+            anndata.io.write_elem(file, name, {"ct": pd.Categorical(labels)})
+    assert labels_of(H5Dataset(path, "*/ct"), "*/ct") == ["B", "T", "NK", "T"]
+
+
+def test_a_mark_on_one_group_of_members_does_not_decide_for_the_others(path):
+    with h5py.File(path, "w") as file:
+        file["a/0"], file["b/0"] = [1], [np.iinfo(np.int64).min]
+        file["b"].attrs.update(unit="nanoseconds", easyloader="times-with-gaps")
+    with pytest.raises(ValueError, match="int64 in one place and datetime64"):
+        H5Dataset(path, "*/*")
+    with h5py.File(path, "a") as file:
+        file["a"].attrs["unit"] = "nanoseconds"
+    assert_same(H5Dataset(path, "*/*", dtype="f8")[:], np.array([[1], [np.nan]]))
+
+
+def test_single_bools_of_xarray_are_bools(tmp_path):
+    arguments = written(tmp_path, list(map(xarray.DataArray, (True, False))), as_members=True)
+    assert_same(H5Dataset(*arguments)[:], np.array([True, False]))

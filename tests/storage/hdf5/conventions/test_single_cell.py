@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 from easyloader import DataLoader, H5Dataset, inspect_h5
-from tests.support import assert_same, real_files
+from tests.support import assert_same, real_files, write_h5
 
 COUNTS = np.float32([[0, 1, 2], [3, 0, 0]])
 
@@ -88,6 +88,23 @@ def test_csc_is_read_whole_only_if_it_fits_and_is_sound(path):
         file["X/indices"][0] = 99
     with pytest.raises(ValueError, match="damaged"):
         H5Dataset(path, "X")
+
+
+def write_10x(path, genes):
+    """A matrix as Cell Ranger 3 stores it: genes by cells, compressed by column."""
+    matrix = scipy.sparse.csc_array(COUNTS.T)
+    parts = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
+    parts |= {"barcodes": [b"AC-1", b"GT-1"], "features/id": list(map(str.encode, genes))}
+    return write_h5(path, **{f"matrix/{name}": values for name, values in parts.items()})
+
+
+def test_a_10x_matrix_has_a_row_for_each_cell(tmp_path):
+    first = write_10x(tmp_path / "a.h5", "abc")
+    dataset = H5Dataset([first, first], "matrix", ids="matrix/barcodes")
+    assert_same(dataset[:], np.concatenate([COUNTS] * 2))
+    assert dataset.ids.tolist() == ["AC-1", "GT-1"] * 2
+    with pytest.raises(ValueError, match=r"genes.*position 1, .*a\.h5 has 'b'.*b\.h5 has 'c'"):
+        H5Dataset([first, write_10x(tmp_path / "b.h5", "acb")], "matrix")
 
 
 def real(suffix):

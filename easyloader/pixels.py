@@ -125,7 +125,7 @@ def _decode(data: bytes, size: tuple[int, int] | None, fit: str, keep_depth: boo
 
 
 def _is_plain_jpeg(image: Any, data: bytes) -> bool:
-    """Whether it is upright, in colour and whole. Only Pillow notices one that is cut short."""
+    """Whether it is an upright, whole colour JPEG. imagecodecs would accept a truncated one."""
     is_upright = image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
     return is_upright and image.mode == "RGB" and data.endswith(_END_OF_JPEG)
 
@@ -146,6 +146,7 @@ def _bits(image: Any, data: bytes) -> int:
 
 
 def _deep_grey(image: Any, bits: int, size: tuple[int, int] | None, fit: str) -> NDArray[Any]:
+    """A grey image of more than 8 bits, with its values kept, in three equal channels."""
     if not image.mode.startswith(("I", "F")):
         raise ValueError(f"it has several channels of {bits} bits, which Pillow would cut to 8")
     tags = image.tag_v2 if image.format == "TIFF" else {}

@@ -1,7 +1,7 @@
 """Every call that only some operating systems have.
 
-Each function here works everywhere. It asks whether the call exists, not which system this is, and
-otherwise takes a slower way or, if it is only a hint, does nothing.
+Each function here works everywhere. It checks whether the call exists, and not which system this
+is. Where the call is missing, it takes a slower way or, if it is only a hint, does nothing.
 """
 
 import errno
@@ -35,9 +35,10 @@ MAPPINGS_KEEP_THEIR_FILE = os.name == "nt"
 _CGROUPS = Path("/sys/fs/cgroup")
 #: Launchers that say how many ranks share a machine: torchrun, Open MPI and Slurm.
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
-#: Lightning gives only the ranks of all machines, of which one seldom has more than this.
+#: Lightning gives only the total over all machines, so one is assumed to have at most this many.
 _MOST_LOCAL_RANKS = 8
-#: The kernel cuts advice down to a limit that lies between these, so long pieces overlap.
+#: The kernel acts on only the start of a long range of advice, up to a limit between these two. So
+#: advice is given at every step, for the longer length.
 _ADVICE_STEP, _LONGEST_ADVICE = 1 << 17, 1 << 19
 #: macOS and Windows refuse to read or write 2 GiB at once.
 _LONGEST_TRANSFER = 1 << 30
@@ -102,7 +103,7 @@ def most_descriptors() -> int:
 
 
 def user_id() -> int:
-    """As a file's ``st_uid`` has it, which on Windows is always 0."""
+    """This user's number, as in a file's ``st_uid``. On Windows it is always 0."""
     return os.geteuid() if hasattr(os, "geteuid") else 0
 
 
@@ -168,9 +169,10 @@ def sync_data(descriptor: int) -> None:
 
 
 def require_room(path: str, descriptor: int, growth: int, written: int) -> None:
-    """Raise what writing would, unless a file can grow so much and have so many bytes written.
+    """Raise the ``OSError`` that a write would, if there is no room for it.
 
-    The two differ where the bytes fill a hole that the file already has.
+    The file must be able to get ``growth`` bytes longer, and to take ``written`` bytes of disk. The
+    two differ where the write fills a hole in a sparse file.
     """
     size = os.fstat(descriptor).st_size
     if resource is not None and 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < size + growth:
@@ -190,7 +192,7 @@ def require_room(path: str, descriptor: int, growth: int, written: int) -> None:
 
 
 def map_file(descriptor: int, length: int = 0) -> mmap.mmap | None:
-    """None where the file system has no mappings, or the process no addresses left for one."""
+    """A read-only mapping; None if the file system has none, or the address space is too small."""
     try:
         return mmap.mmap(descriptor, length, access=mmap.ACCESS_READ)
     except (OSError, OverflowError, ValueError):
@@ -237,7 +239,7 @@ def _set_byte_lock(descriptor: int, address: int, locked: bool) -> None:
 
 
 def lock_byte(descriptor: int, address: int) -> bool:
-    """False if another process holds it. The system lets go of it when the holder dies."""
+    """Try to lock a byte; False if another process holds it. The lock ends with its process."""
     try:
         _set_byte_lock(descriptor, address, True)
     except OSError as error:  # Any other error means that this disk has no locks.
@@ -255,7 +257,8 @@ def take_lease(descriptor: int) -> bool:
     if not hasattr(fcntl, "F_SETLEASE"):
         return False
     try:
-        # The kernel signals the holder, by default fatally, and forgets this choice every time.
+        # A writer makes the kernel send SIGIO, which is fatal, so ask for a signal that is ignored.
+        # The kernel resets this whenever a lease ends.
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
     except OSError:

@@ -46,11 +46,8 @@ def test_each_fit_matches_pillow(size):
 
 
 def test_a_thin_image_can_be_padded():
-    assert decode(saved(np.full((1, 99), 9, np.uint8)), (3, 3), "pad")[:, 0, 0].tolist() == [
-        0,
-        9,
-        0,
-    ]
+    padded = decode(saved(np.full((1, 99), 9, np.uint8)), (3, 3), "pad")
+    assert padded[:, 0, 0].tolist() == [0, 9, 0]
 
 
 def test_every_kind_of_transparency_is_laid_on_white():

@@ -21,9 +21,11 @@ def _steps(count: int, row_bytes: int, step_bytes: int) -> Iterator[slice]:
 
 
 class _Recut(Column):
+    """A column whose rows cut across those of its part."""
+
     @property
     def access(self) -> Access:
-        """Values are picked from the array itself if there is one. If not, rows are read whole."""
+        """Cheap if the part is one array to pick from. Otherwise its rows must be read whole."""
         inner = self.parts[0]
         if inner.select(lambda array: array[:0].copy()) is None:
             return Access.DECODE

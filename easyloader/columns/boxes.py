@@ -25,7 +25,7 @@ class Cuts:
     """Boxes, and the source rows that they are cut from."""
 
     layout: Layout
-    #: The source row of each of the layout's owners, ascending.
+    #: The source row of each *owner*, which is a row that the layout cuts. They ascend.
     rows: Ints
 
     def source_rows(self, boxes: Ints) -> Ints:
@@ -97,7 +97,7 @@ class Boxes(Column):
         #: The shape of a box, with None where it varies.
         self._box_shape = tuple(lengths[self._dropped :])
         spec, row_bytes = spec_of_rows(inner.spec, self._box_shape), None
-        if inner.spec.shape:  # Text weighs more than its type says.
+        if inner.spec.shape:  # Scale its estimate, which counts the memory of any text.
             share = math.prod(spec.shape) / max(math.prod(inner.spec.shape), 1)
             row_bytes = inner.row_bytes * share
         elif spec.nests and len(shapes):

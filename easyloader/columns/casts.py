@@ -51,8 +51,9 @@ def common_type(dtypes: Iterable[np.dtype[Any]], name: str) -> np.dtype[Any]:
 
 
 def _copy(values: Array, out: Array) -> Array:
-    """NumPy casts to and from float16 ten times slower than torch, so torch is used if loaded.
+    """Cast values into ``out``, unchecked.
 
+    NumPy casts to and from float16 ten times slower than torch, so torch does that if it is loaded.
     It is not used between float16 and float64, which it rounds twice.
     """
     types = {values.dtype.char, out.dtype.char}
@@ -65,9 +66,8 @@ def _copy(values: Array, out: Array) -> Array:
 
 
 def _copy_with_torch(values: Array, out: Any) -> None:
-    source = (
-        sys.modules["torch"].from_numpy(np.require(values, requirements=["C", "A", "W"])).view(-1)
-    )
+    plain = np.require(values, requirements=["C", "A", "W"])
+    source = sys.modules["torch"].from_numpy(plain).view(-1)
     pieces = source.split(_SERIAL_VALUES), out.view(-1).split(_SERIAL_VALUES)
     for some, target in zip(*pieces, strict=True):
         target.copy_(some)
@@ -94,7 +94,7 @@ def _always_holds(source: np.dtype[Any], target: np.dtype[Any], exact: bool) -> 
 
 
 def _plainly_kept(values: Array, cast: Array, exact: bool) -> bool:
-    """A test that nearly all sound values pass, and much quicker than ``_changed``."""
+    """A quick test that the cast changed nothing. False only means that ``_changed`` must look."""
     if values.dtype.kind == "c":
         return False
     if cast.dtype.kind in "fc" and not exact:
@@ -108,6 +108,7 @@ def _plainly_kept(values: Array, cast: Array, exact: bool) -> bool:
 
 
 def _changed(values: Array, cast: Array, exact: bool) -> Any:
+    """A mask of the values that the cast changed by more than is allowed."""
     if cast.dtype.kind in "iu":
         return ~_within(values, cast.dtype) | (cast.astype(values.dtype) != values)
     if cast.dtype.kind == "b":
@@ -120,12 +121,13 @@ def _changed(values: Array, cast: Array, exact: bool) -> Any:
 
 
 def _lies_between(values: Array, low: float, high: float) -> bool:
-    """NaN does not. Python compares its own numbers exactly, whatever their types."""
+    """Whether all values are within bounds, which NaN never is. Python compares them exactly."""
     lowest, highest = (end(values, initial=0, keepdims=True) for end in (np.min, np.max))
     return bool(low <= lowest.item() and highest.item() <= high)
 
 
 def _within(values: Array, integers: np.dtype[Any]) -> Any:
+    """A mask of the values that lie in the range of an integer type."""
     limits = np.iinfo(integers)
     if values.dtype.kind == "f":  # Both bounds are powers of two, so exact as floats.
         wide = values.astype(np.promote_types(values.dtype, np.float64), copy=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from easyloader.columns.base import Access, Array, Block, Column, Kind, Spec, empty_block, raw
 from easyloader.columns.casts import checked_cast
+from easyloader.columns.rowwise import Rowwise
 from easyloader.order.grid import Grid, Ints, equal_runs, offsets_of
 from easyloader.order.orders import Order
 from easyloader.threads import in_pieces
@@ -33,7 +34,7 @@ class Concatenated(Column):
         self._grid = Grid(lengths, [1] * len(parts))
 
     def by_part(self, rows: Ints) -> list[tuple[int, Ints, Ints]]:
-        """Each part that has some of the rows: its number, their positions and its own rows."""
+        """Split rows by part, as its number, their positions in ``rows`` and their rows in it."""
         numbers = self._grid.segments_of(rows)
         positions = np.argsort(numbers.astype(np.min_scalar_type(len(self.parts))), kind="stable")
         own = (rows - self._grid.first_rows[numbers])[positions]
@@ -81,7 +82,7 @@ def concatenated(parts: Sequence[Column]) -> Column:
     return parts[0] if len(parts) == 1 else Concatenated(parts)
 
 
-class Stacked(Column):
+class Stacked(Rowwise):
     """Columns side by side, as one matrix.
 
     Without ``dtype``, NumPy's promotion decides the type, and it must hold every value exactly.
@@ -132,12 +133,8 @@ class Stacked(Column):
     def read(self, rows: Ints, out: Array) -> None:
         self.join([part.take(rows) for part in self.parts], out)
 
-    def advise(self, starts: Ints, stops: Ints) -> None:
-        for part in self.parts:
-            part.advise(starts, stops)
 
-
-class Channels(Column):
+class Channels(Rowwise):
     """Columns whose rows have one shape, stacked along a new first axis of each row.
 
     Its type is found as :class:`Stacked` finds it. Ragged columns must agree row by row.
@@ -155,8 +152,8 @@ class Channels(Column):
                 )
         require_equal_lengths(parts)
         self._exact = dtype is None
-        promoted = np.result_type(*{part.spec.dtype for part in parts})
-        dtype = promoted if dtype is None else dtype
+        if dtype is None:
+            dtype = np.result_type(*{part.spec.dtype for part in parts})
         if first.spec.nests:
             spec = Spec(Kind.RAGGED, dtype, (), (len(parts), *first.spec.item_shape))
         else:
@@ -201,10 +198,6 @@ class Channels(Column):
                 boxes = np.empty((len(covering), *out.shape[2:]), part.spec.dtype)
                 part.read_boxes(rows[covering], corners[covering, 1:], boxes)
                 out[covering, places[covering]] = self._cast(part, boxes)
-
-    def advise(self, starts: Ints, stops: Ints) -> None:
-        for part in self.parts:
-            part.advise(starts, stops)
 
 
 class Ordered(Column):

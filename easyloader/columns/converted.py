@@ -20,10 +20,11 @@ from easyloader.columns.base import (
 )
 from easyloader.columns.boxes import spec_of_rows
 from easyloader.columns.casts import checked_cast
+from easyloader.columns.rowwise import Rowwise
 from easyloader.order.grid import Ints
 
 
-class Converted(Column):
+class Converted(Rowwise):
     """A function, which acts on each row alone, applied to whatever is read from a column."""
 
     def __init__(
@@ -40,16 +41,13 @@ class Converted(Column):
     def read(self, rows: Ints, out: Block) -> None:
         raw(out)[...] = raw(self.convert(self.parts[0].take(rows)))
 
-    def advise(self, starts: Ints, stops: Ints) -> None:
-        self.parts[0].advise(starts, stops)
-
 
 class Elementwise(Converted):
     """A function that acts on each value alone, so that parts of rows can be converted too."""
 
     @property
     def _keeps_axes(self) -> bool:
-        """Whether its rows have the shapes of its part's. A compound's field may have more axes."""
+        """Whether its rows have the same shapes as its part's. A compound's field may add axes."""
         inner = self.parts[0].spec
         return not inner.nests or inner.item_shape == self.spec.item_shape
 
@@ -105,6 +103,7 @@ def each_item(convert: Callable[[Any], Any], block: Array) -> Array:
 
 
 def _inside(convert: Callable[[Block], Block], item: Any) -> Any:
+    """Convert the values of one item: a sparse row's pair, an array, or an array of arrays."""
     if isinstance(item, tuple):
         return item[0], convert(item[1])
     nested = item.dtype == object and item.size and isinstance(item.flat[0], np.ndarray)
@@ -145,7 +144,7 @@ def _copies(dtype: np.dtype[Any], block: Array) -> Array:
 
 
 class Copied(Elementwise):
-    """Copies of the arrays that its one part holds, for which whoever only reads has no need."""
+    """Copies of the arrays that its part holds. Code that only reads them may use the part."""
 
     def read_boxes(self, rows: Ints, corners: Ints, out: Block) -> None:
         if self._is_ragged:  # A box of one array is a copy already.
@@ -155,7 +154,7 @@ class Copied(Elementwise):
 
 
 def ragged(column: Column, dtype: np.dtype[Any], item_shape: tuple[int | None, ...]) -> Column:
-    """A column of arrays that others hold, as ragged rows that the caller owns."""
+    """A column of array objects as ragged rows. Each is copied, so that a batch owns its rows."""
     dtype = dtype.newbyteorder("=")
     spec = Spec(Kind.RAGGED, dtype, column.spec.shape, item_shape)
     return Copied(column, partial(_copies, dtype), spec)

@@ -14,6 +14,7 @@ from easyloader.columns.base import Array, Column, Selector
 from easyloader.columns.converted import Converted, Elementwise, convert_values, each_item
 from easyloader.columns.gather import gather
 from easyloader.columns.memory import aligned_copy
+from easyloader.columns.rowwise import Rowwise
 from easyloader.columns.times import as_nanoseconds
 from easyloader.order.grid import Ints
 from easyloader.tree import Tree
@@ -32,7 +33,7 @@ def sharing_reads() -> Iterator[None]:
         _latest.reset(token)
 
 
-class Field(Column):
+class Field(Rowwise):
     """One field of a column of compounds."""
 
     def __init__(self, compound: Column, key: str, name: str) -> None:
@@ -57,9 +58,6 @@ class Field(Column):
         if isinstance(compound, Converted):  # It would convert the field as if it were the whole.
             return None
         return compound.select(lambda array: selector(array[self._key]))
-
-    def advise(self, starts: Ints, stops: Ints) -> None:
-        self.parts[0].advise(starts, stops)
 
 
 def _copy_of(key: Callable[[Array], Array], item: Array) -> Array:
@@ -86,7 +84,7 @@ def _unchanged(column: Column) -> Column:
 def presentable(column: Column, refine: Callable[[Column], Column] = _unchanged) -> Tree:
     """A column, or for a compound a dict of them, in types that batches can hold.
 
-    ``refine`` first has its say on the column and on each field of a compound.
+    ``refine`` is applied first, to the column and to each field of a compound.
     """
     column = refine(column)
     dtype = column.spec.dtype

@@ -87,7 +87,7 @@ class Images(Column):
             except ValueError as error:
                 raise self._unreadable(rows[place : place + 1], error) from None
 
-        _pixels()  # Imported before threads race to do so.
+        _pixels()  # Import it here, before several threads try to at once.
         run_all([partial(task, *pair) for pair in enumerate(self.parts[0].take(rows))])
 
     def _unreadable(self, row: Ints, cause: ValueError) -> DataFileError:

@@ -7,10 +7,11 @@ import numpy as np
 from easyloader.columns.base import OBJECT_BYTES, Array, Column, Kind, Spec, objects
 from easyloader.columns.casts import common_type
 from easyloader.columns.converted import cast, common_shape
+from easyloader.columns.rowwise import Rowwise
 from easyloader.order.grid import Ints
 
 
-class AsRagged(Column):
+class AsRagged(Rowwise):
     """A column as ragged rows of a looser shape, so that it can be joined to others."""
 
     def __init__(self, inner: Column, item_shape: tuple[int | None, ...]) -> None:
@@ -27,9 +28,6 @@ class AsRagged(Column):
 
     def shapes(self, rows: Ints) -> Ints:
         return self.parts[0].shapes(rows)
-
-    def advise(self, starts: Ints, stops: Ints) -> None:
-        self.parts[0].advise(starts, stops)
 
 
 def of_one_type(columns: Sequence[Column]) -> Sequence[Column]:

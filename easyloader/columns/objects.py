@@ -12,6 +12,7 @@ from easyloader.columns.casts import checked_cast
 from easyloader.columns.converted import common_shape, ragged
 from easyloader.errors import listing
 
+#: About so many ragged rows are measured to estimate the size of one.
 _SAMPLED = 256
 
 
@@ -115,7 +116,7 @@ def _exact_array(name: str, row: Any) -> Array:
 
 
 def _exact_matrix(name: str, lines: Array) -> Array:
-    """Arrow gives a matrix as an array of arrays."""
+    """One array from an array of arrays, which is how Arrow gives a matrix."""
     arrays = [_exact_array(name, line) for line in lines.ravel().tolist()]
     dtype = _value_type(name, arrays)
     if not dtype.hasobject:
@@ -123,8 +124,14 @@ def _exact_matrix(name: str, lines: Array) -> Array:
     return np.stack(arrays, dtype=dtype).reshape(*lines.shape, *arrays[0].shape)
 
 
+def _filled(arrays: list[Array]) -> list[Array]:
+    """The arrays that are not empty, or else the first. ``[]`` says nothing of type or shape."""
+    return [array for array in arrays if array.size] or arrays[:1]
+
+
 def _value_type(name: str, arrays: list[Array]) -> np.dtype[Any]:
-    filled = [array for array in arrays if array.size] or arrays[:1]  # [] has no type of its own.
+    """The type that can hold the values of all these arrays."""
+    filled = _filled(arrays)
     dtypes = {array.dtype for array in filled}
     if all(dtype.kind in "UO" for dtype in dtypes):
         return np.dtype(object)
@@ -138,16 +145,13 @@ def _value_type(name: str, arrays: list[Array]) -> np.dtype[Any]:
 
 def _ragged(name: str, shape: tuple[int, ...], items: list[Any]) -> Column:
     arrays = [_exact_array(name, item) for item in items]
-    filled, dtype = (
-        [array for array in arrays if array.size] or arrays[:1],
-        _value_type(name, arrays),
-    )
+    dtype = _value_type(name, arrays)
     if not dtype.hasobject:
         arrays = [
             checked_cast(array, dtype, name, exact=True) if array.size else array
             for array in arrays
         ]
-    inner = common_shape({array.shape[1:] for array in filled}, name)
+    inner = common_shape({array.shape[1:] for array in _filled(arrays)}, name)
     if inner:
         nothing = np.empty((0, *(size or 0 for size in inner)), dtype)
         arrays = [array if array.size or array.ndim > 1 else nothing for array in arrays]

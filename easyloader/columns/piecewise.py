@@ -8,12 +8,13 @@ import numpy as np
 
 from easyloader.columns.base import Array, Column, Spec
 from easyloader.columns.casts import checked_cast, common_type
+from easyloader.columns.rowwise import Rowwise
 from easyloader.order.grid import Grid, Ints, equal_runs
 from easyloader.tuning import LONG_ROW_BYTES
 
 
 class Decoder(Protocol):
-    """A rule for each value alone. It is hashable, and equal decoders give equal values."""
+    """Turns stored values into others, one by one. Equal decoders must give equal values."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -23,7 +24,7 @@ class Decoder(Protocol):
         """Fill ``out``, which has the shape of ``stored``."""
 
 
-class Piecewise(Column):
+class Piecewise(Rowwise):
     """A column whose runs of rows each have a decoder of their own, or None to stay as they are.
 
     The stored column stays whole, so that all files share one cache, which holds the stored
@@ -59,9 +60,6 @@ class Piecewise(Column):
     def shapes(self, rows: Ints) -> Ints:
         return self.parts[0].shapes(rows)
 
-    def advise(self, starts: Ints, stops: Ints) -> None:
-        self.parts[0].advise(starts, stops)
-
     def _decoder_numbers(self, rows: Ints) -> Ints:
         return self._decoder_of_run[self._runs.segments_of(rows)]
 
@@ -70,7 +68,7 @@ class Piecewise(Column):
             self._decode(0, stored, out)
             return
         numbers = self._decoder_numbers(rows)
-        if out[:1].nbytes >= LONG_ROW_BYTES // 4:  # A call for each costs less than two copies.
+        if out[:1].nbytes >= LONG_ROW_BYTES // 4:  # Long rows: decode in place, run by run.
             for number, place in equal_runs(numbers):
                 self._decode(number, stored[place], out[place])
             return

@@ -12,10 +12,11 @@ from easyloader.columns.base import OBJECT_BYTES, Access, Array, Block, Column, 
 from easyloader.columns.composed import Concatenated, Lookup, in_range
 from easyloader.columns.converted import Cast
 from easyloader.columns.memory import aligned_copy, as_bytes
+from easyloader.columns.rowwise import Rowwise
 from easyloader.columns.spans import split_runs, take_runs
 from easyloader.order.grid import Ints, expand, offsets_of, run_bounds
 
-#: Cells are placed while this much of their zeros is in the processor's cache.
+#: Dense rows are zeroed and filled this much at a time, so that they stay in the processor's cache.
 _CACHE_BYTES = 1 << 19
 
 
@@ -86,7 +87,7 @@ class SparseRows(Column):
         return Csr(offsets_of(lengths), indices, values)
 
     def compressed(self, rows: Ints) -> Csr:
-        """Some rows as torch can take them."""
+        """Some rows, checked and in the canonical form that torch requires."""
         csr = self.cells(rows)
         csr.indices = in_range(csr.indices, self.width, self.parts[1].name)
         return csr.canonical(self.width)
@@ -141,7 +142,7 @@ class ScipyRows(SparseRows):
         pass
 
 
-class Compressed(Column):
+class Compressed(Rowwise):
     """A column of sparse rows, read as :class:`Csr` blocks. No other column is built on it."""
 
     def __init__(self, column: Column, take: Callable[[Ints], Csr]) -> None:
@@ -153,7 +154,7 @@ class Compressed(Column):
 
     @property
     def access(self) -> Access:
-        """Even from memory, the cells of many batches are found much sooner together."""
+        """``DECODE`` even in memory, since one read for many batches is much faster."""
         return Access.DECODE if not self.is_volatile else super().access
 
     def empty(self, count: int) -> Csr:
@@ -165,9 +166,6 @@ class Compressed(Column):
     def fill(self, rows: Ints, out: Csr) -> None:
         self.read(rows, out)
 
-    def advise(self, starts: Ints, stops: Ints) -> None:
-        self.parts[0].advise(starts, stops)
-
 
 def compressed(column: Column) -> Compressed | None:
     """A column's rows in CSR form, if that is how they are stored."""
@@ -176,6 +174,7 @@ def compressed(column: Column) -> Compressed | None:
 
 
 def _taker(column: Column) -> Callable[[Ints], Csr] | None:
+    """A function that reads a column's rows as ``Csr``, if it is built only on sparse rows."""
     if isinstance(column, SparseRows):
         return column.compressed
     if isinstance(column, Concatenated) and column.spec.kind is not Kind.OTHER:

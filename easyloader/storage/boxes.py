@@ -5,10 +5,9 @@ of a row of ``out``.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +20,6 @@ from easyloader.storage.disk_cache import DiskArray, file_for
 from easyloader.storage.sources import ByteSource
 from easyloader.threads import Task, run_all
 from easyloader.tuning import GAP_BYTES, PIECE_BYTES
-
-_Slices: TypeAlias = tuple[slice, ...]
 
 
 def read_contiguous_boxes(
@@ -54,7 +51,7 @@ def _box_from_ranges(
     size: tuple[int, ...],
     dtype: np.dtype[Any],
 ) -> Array:
-    """For a file that cannot be mapped. Lines that lie close together are read as one range."""
+    """Read a box by position, for a file that cannot be mapped. Close lines share one range."""
     strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
     outer, span = len(shape), dtype.itemsize
     while outer and strides[outer - 1] - span <= GAP_BYTES:
@@ -96,7 +93,13 @@ class ChunkedBoxes:
         """A box from each array that ``numbers`` lists. Each chunk under them is decoded once."""
         if not out.size:
             return
-        copies = list(self._overlaps(numbers, corners, out.shape[1:]))
+        arrays, firsts = self._arrays, self._chunks.first_rows[numbers].tolist()
+        boxes = enumerate(zip(numbers.tolist(), corners.tolist(), strict=True))
+        copies = [
+            (firsts[place] + chunk, arrays[number].chunk_shape, in_chunk, (place, *in_box))
+            for place, (number, corner) in boxes
+            for chunk, in_chunk, in_box in arrays[number].overlaps(corner, out.shape[1:])
+        ]
         chunks = np.array([chunk for chunk, *_ in copies], np.int64)
         starts, stops = self._entries.grid.bounds(chunks)
 
@@ -116,20 +119,6 @@ class ChunkedBoxes:
                 ready = np.arange(len(chunks)) if positions is None else positions
                 copy(slots.values, ready, slots.places(starts[ready], chunks[ready]))
 
-    def _overlaps(
-        self, numbers: Ints, corners: Ints, size: tuple[int, ...]
-    ) -> Iterator[tuple[int, tuple[int, ...], _Slices, tuple[int | slice, ...]]]:
-        """Each chunk under each box: its number, its shape, a part of it, and where that goes."""
-        firsts = self._chunks.first_rows[numbers].tolist()
-        for place, (number, corner) in enumerate(
-            zip(numbers.tolist(), corners.tolist(), strict=True)
-        ):
-            grid, shape = self._arrays[number].grid, self._arrays[number].chunk_shape
-            strides = [math.prod(grid[axis + 1 :]) for axis in range(len(grid))]
-            for parts in product(*map(_along_axis, corner, size, shape, strides)):
-                offsets, source, target = zip(*parts, strict=True)
-                yield firsts[place] + sum(offsets), shape, source, (place, *target)
-
     def _decode(self, starts: Ints, stops: Ints, out: Array, targets: Ints) -> None:
         chunks = self._entries.grid.cells_of(starts)
         tasks: list[Task] = []
@@ -145,13 +134,3 @@ class ChunkedBoxes:
 
 def _chunk_at(values: Array, shape: tuple[int, ...], start: int) -> Array:
     return values[start : start + math.prod(shape)].reshape(shape)
-
-
-def _along_axis(start: int, size: int, step: int, stride: int) -> list[tuple[int, slice, slice]]:
-    """The chunks that a box crosses along one axis, each with its part and the box's part."""
-    parts = []
-    for chunk in range(start // step, (start + size - 1) // step + 1):
-        low, high = max(start, chunk * step), min(start + size, (chunk + 1) * step)
-        inside = slice(low - chunk * step, high - chunk * step)
-        parts.append((chunk * stride, inside, slice(low - start, high - start)))
-    return parts

@@ -1,11 +1,11 @@
 """The cache of decoded chunks.
 
-Its entries lie in slots of one array, so that rows from any of them come out in one gather. With
+The unit that is loaded and evicted is an *entry*, which is usually one chunk. Where chunks cut
+across rows and whole rows are read, it is a band of chunks that were put together, or a part of it.
+
+Entries lie in the *slots* of one array, so that rows from any of them come out in one gather. With
 room for all, each entry has its own place, and the array ends up as the whole column. Otherwise a
 new entry replaces the oldest, which suits an epoch that visits each chunk in one window.
-
-An entry is a chunk. The exception is where whole rows are read from chunks that cut across them:
-those are put together once, and the entry is their band, or a part of it.
 """
 
 import os
@@ -23,10 +23,10 @@ from easyloader.order.grid import Grid, Ints, distinct, expand
 
 #: What the cache spends on keeping track of an entry.
 BOOKKEEPING_BYTES = 24
-#: Memory that is not worth saving.
-HARMLESS_BYTES = 1 << 24
+#: A cache may exceed its room by this much, where keeping within it would cost time.
+NEGLIGIBLE_BYTES = 1 << 24
 
-#: Decodes runs of rows, given as starts and stops, into an array at some targets.
+#: ``decode(starts, stops, out, targets)`` decodes each run of rows into ``out`` at its target.
 Decode = Callable[[Ints, Ints, Array, Ints], None]
 
 
@@ -44,10 +44,10 @@ class Entries:
         return self.grid.size * self.row_bytes + BOOKKEEPING_BYTES
 
 
-def _weight(values: Array) -> int:
+def _object_bytes(values: Array) -> int:
     """The memory of the Python objects in a block."""
     if values.dtype.names:
-        return sum(_weight(values[name]) for name in values.dtype.names)
+        return sum(_object_bytes(values[name]) for name in values.dtype.names)
     if not values.dtype.hasobject:
         return 0
     items = values.ravel().tolist()
@@ -58,7 +58,7 @@ def _weight(values: Array) -> int:
 
 
 def measured_row_bytes(values: Array) -> int:
-    return max(1, (values.nbytes + _weight(values)) // max(len(values), 1))
+    return max(1, (values.nbytes + _object_bytes(values)) // max(len(values), 1))
 
 
 class Slots:
@@ -89,9 +89,10 @@ class Slots:
         return distinct(entries[~self.loaded[entries]])
 
     def visit(self, entries: Ints, missing: Ints, decode: Decode) -> Iterator[Ints | None]:
-        """Load what is missing, yielding positions in ``entries`` while theirs are loaded.
+        """Load the missing entries in as many rounds as the slots require, decoding each once.
 
-        None stands for every position. Each entry is decoded once, however few slots there are.
+        After each round it yields the positions in ``entries`` that can now be copied out, or None
+        for all of them. The caller must copy them before it asks for the next round.
         """
         if self.holds_all or not len(missing) or not self._would_evict(len(missing), entries):
             self._load(missing, decode)
@@ -139,7 +140,7 @@ class ChunkCache:
         #: The bytes that it may hold. The ledger changes this as loops come and go.
         self.room = room
         self.slots: Slots | None = None
-        #: How much heavier than estimated its objects have turned out.
+        #: The factor by which rows of objects have turned out larger than estimated.
         self._excess = 1.0
         self._lock, self._pid = threading.Lock(), os.getpid()
 
@@ -157,14 +158,14 @@ class ChunkCache:
 
     @contextmanager
     def holding(self, entries: Entries, *, keep: bool) -> Iterator[Slots]:
-        """The slots for these entries, locked. Without ``keep`` they last only as long as that."""
+        """Lock the cache and give its slots. Without ``keep``, they are dropped afterwards."""
         if self._pid != os.getpid():
-            if self._lock.locked():  # By a thread that the fork left behind, in mid-write.
+            if self._lock.locked():  # A thread of the parent was writing when it forked.
                 self._lock, self.slots = threading.Lock(), None
             self._pid = os.getpid()
         with self._lock:
-            slots, count = self.slots, self._count(entries, np.inf if keep else HARMLESS_BYTES)
-            self.slots = None  # A failure leaves slots that name entries which they do not hold.
+            slots, count = self.slots, self._count(entries, np.inf if keep else NEGLIGIBLE_BYTES)
+            self.slots = None  # If the caller fails, the slots may be half filled and must go.
             if slots is None or slots.entries is not entries or slots.count != count:
                 del slots
                 slots = Slots(entries, count)
@@ -176,7 +177,7 @@ class ChunkCache:
     def _is_overfull(self, slots: Slots) -> bool:
         """Whether objects take more than there is room for. If so, the next slots are fewer."""
         row_bytes = slots.bytes_loaded / max(slots.rows_loaded, 1)
-        if row_bytes * min(slots.rows_loaded, len(slots.values)) <= self.room + HARMLESS_BYTES:
+        if row_bytes * min(slots.rows_loaded, len(slots.values)) <= self.room + NEGLIGIBLE_BYTES:
             return False
         self._excess = max(self._excess, 1.25 * row_bytes / slots.entries.row_bytes)
         return self._count(slots.entries, np.inf) != slots.count

@@ -15,14 +15,15 @@ from easyloader.columns.base import Access, Array, Column, Selector, Spec, copy_
 from easyloader.columns.gather import gather
 from easyloader.order.grid import Grid, Ints, distinct, equal_runs
 from easyloader.storage.boxes import ChunkedBoxes
-from easyloader.storage.cache import BOOKKEEPING_BYTES, HARMLESS_BYTES, ChunkCache, Entries, Slots
+from easyloader.storage.cache import BOOKKEEPING_BYTES, NEGLIGIBLE_BYTES, ChunkCache, Entries, Slots
 from easyloader.storage.chunks import ChunkedArray
 from easyloader.storage.disk_cache import DiskArray, DiskObjects, file_for
 from easyloader.threads import Task, in_pieces, run_all
 from easyloader.tuning import LONG_ROW_BYTES, PIECE_BYTES
 
-#: A window mixes well from about this many entries, and needs a few. Cutting a band into more of
-#: them costs a decode for each cut. Seeded orders under "auto" depend on these.
+#: A window of mixing should hold the first number of entries, and must hold the second. To that end
+#: a band is cut into entries, usually no more than the third, since each decodes the whole band.
+#: Seeded orders under "auto" depend on these.
 _ENTRIES_WANTED, _ENTRIES_NEEDED, _MOST_CUTS = 64, 4, 8
 
 #: The caches of the loop that is reading, for the columns whose own cache another loop is using.
@@ -30,13 +31,13 @@ private_caches: ContextVar[Mapping[Column, ChunkCache] | None] = ContextVar("cac
 
 
 def _entry_rows(array: ChunkedArray, room: int, fits: bool) -> int:
-    """A band, or a part of one where the room holds too few bands to mix or even to hold."""
+    """The rows in one entry: a band, or a part of one if too few whole bands fit in the room."""
     rows = max(1, min(array.band_rows, len(array)))
     band_bytes = rows * array.row_bytes
     if fits:
         return rows
     cuts = min(-(-band_bytes * _ENTRIES_WANTED // room), _MOST_CUTS, array.band_chunks)
-    cuts = max(cuts, -(-band_bytes // max(room // _ENTRIES_NEEDED, HARMLESS_BYTES)))
+    cuts = max(cuts, -(-band_bytes // max(room // _ENTRIES_NEEDED, NEGLIGIBLE_BYTES)))
     return -(-rows // cuts)
 
 
@@ -52,6 +53,7 @@ class Cached(Column):
         self._may_change = any(array.may_change for array in arrays)
         self.bands = Grid(lengths, [array.band_rows for array in arrays])
         self.grid = self.bands.cut([_entry_rows(one, room, nbytes <= room) for one in arrays])
+        #: Whether entries, which ``grid`` lays out, are smaller than bands.
         self.cuts_bands = len(self.grid) > len(self.bands)
         #: The memory that all of it needs.
         self.nbytes = nbytes + BOOKKEEPING_BYTES * len(self.grid)
@@ -79,6 +81,7 @@ class Cached(Column):
             disk.release()
 
     def _whole(self) -> Array | None:
+        """The whole column as one array, once the disk cache or memory holds all of it."""
         if self._disk_array is not None and (values := self._disk_array.whole()) is not None:
             return values
         slots = self.cache.slots
@@ -101,7 +104,7 @@ class Cached(Column):
         values = self._whole()
         return None if values is None else selector(values)
 
-    def _loops_cache(self) -> ChunkCache:
+    def _current_cache(self) -> ChunkCache:
         return (private_caches.get() or {}).get(self, self.cache)
 
     def read(self, rows: Ints, out: Array) -> None:
@@ -111,7 +114,7 @@ class Cached(Column):
         if (disk := self._disk_array) and disk.read(rows, out, self._decode_rows, self.cache.room):
             return
         entries = self.grid.cells_of(rows)
-        with self._loops_cache().holding(self.entries, keep=not self._may_change) as slots:
+        with self._current_cache().holding(self.entries, keep=not self._may_change) as slots:
             missing = slots.missing(entries)
             if self.cuts_bands and len(missing):
                 missing = self._with_rest_of_bands(slots, entries, missing)
@@ -133,7 +136,7 @@ class Cached(Column):
         in_pieces(copy, len(places), 0 if out.dtype.hasobject else self.row_bytes)
 
     def _with_rest_of_bands(self, slots: Slots, needed: Ints, missing: Ints) -> Ints:
-        """For rows that come in order, add the entries that are decoded along with theirs."""
+        """If consecutive entries are needed, also load the rest of their bands, which is free."""
         needed = distinct(needed)
         if needed[-1] - needed[0] >= len(needed):
             return missing
@@ -143,7 +146,7 @@ class Cached(Column):
         return np.union1d(missing, slots.missing(entries[: slots.count]))
 
     def _by_array(self, grid: Grid, rows: Ints) -> Iterator[tuple[ChunkedArray, int, slice]]:
-        """For ascending rows of a grid: each array, its first row, and where its rows are."""
+        """Split ascending rows by array, as the array, its first row and a slice of ``rows``."""
         for number, place in equal_runs(grid.segments_of(rows)):
             yield self.arrays[number], grid.first_rows[number], place
 
@@ -168,7 +171,7 @@ class Cached(Column):
         return ChunkedBoxes(self.arrays)
 
     def read_boxes(self, rows: Ints, corners: Ints, out: Array) -> None:
-        """Only the chunks under the boxes are decoded."""
+        """Decode only the chunks under the boxes, if rows are large or lie in several chunks."""
         disk = self._disk_array
         if disk and (values := disk.mapped(rows, self._decode_rows, self.cache.room)) is not None:
             copy_boxes(values, rows, corners, out)
@@ -180,4 +183,4 @@ class Cached(Column):
             return
         numbers = self.bands.segments_of(rows)
         corners = np.column_stack([rows - self.bands.first_rows[numbers], corners])
-        self._boxes.read(self._loops_cache(), numbers, corners, out[:, None])
+        self._boxes.read(self._current_cache(), numbers, corners, out[:, None])

@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,9 @@ _SCRATCH_BYTES = 64 << 20
 #: A library that slices an array for us is asked for up to this much at once.
 _SLICE_BYTES = 8 << 20
 
-#: Rows of a band to copy: the first, counted within the band, the one after the last, and a target.
+#: A run of rows to copy: its start, its stop, and the row of the output where it goes.
 Piece = tuple[int, int, int]
+Region = tuple[slice, ...]
 
 
 class ChunkedArray(ABC):
@@ -34,10 +35,10 @@ class ChunkedArray(ABC):
 
     #: Whether the values may change, so that none may be kept.
     may_change = False
-    #: What tells the source, its state and this array from any other, in this run or a later one.
-    #: It keys ``cache_dir``, which is refused for an array that has none.
+    #: Names this array in this version of its source, in any run. The file under ``cache_dir`` is
+    #: named after it, so that option is refused for an array that has none.
     identity: tuple[str | int, ...] | None = None
-    #: Above 1, its storage is slow to answer, and this many reads are worth having under way.
+    #: How many reads are worth having under way at once, which is many if its storage is slow.
     in_flight = 1
 
     def __init__(
@@ -75,7 +76,7 @@ class ChunkedArray(ABC):
         wanted = max(usable_cores(), self.in_flight)
         return max(1, min(wanted, _SCRATCH_BYTES // max(self.chunk_bytes, 1)))
 
-    def regions(self, chunks: Ints) -> list[tuple[slice, ...]]:
+    def regions(self, chunks: Ints) -> list[Region]:
         """The part of the array that each chunk holds."""
         corners = np.column_stack(np.unravel_index(chunks, self.grid)) * self.chunk_shape
         ends = np.minimum(corners + self.chunk_shape, self.shape)
@@ -83,8 +84,23 @@ class ChunkedArray(ABC):
             tuple(map(slice, *pair)) for pair in zip(corners.tolist(), ends.tolist(), strict=True)
         ]
 
+    def overlaps(
+        self, corner: list[int], size: tuple[int, ...]
+    ) -> list[tuple[int, Region, Region]]:
+        """Each chunk under a box: its number, and the overlap within it and within the box."""
+        strides = [math.prod(self.grid[axis + 1 :]) for axis in range(len(self.grid))]
+        found = []
+        for parts in product(*map(_overlaps_along_axis, corner, size, self.chunk_shape, strides)):
+            offsets, in_chunk, in_box = zip(*parts, strict=True)
+            found.append((sum(offsets), in_chunk, in_box))
+        return found
+
     def _shares(self, count: int) -> list[slice]:
-        # Threads that only wait get no smaller shares, since neighbours in one are read as one.
+        """Divide so many chunks into tasks.
+
+        They are divided by the cores and not by ``in_flight``, since neighbouring chunks are
+        fetched in one request only if they are in the same task.
+        """
         even = -(-count // min(self.threads, usable_cores()))
         step = max(1, min(even, TASK_BYTES // max(self.chunk_bytes, 1)))
         return [slice(start, start + step) for start in range(0, count, step)]
@@ -124,13 +140,25 @@ class ChunkedArray(ABC):
                 target[first : first + stop - start] = source[start:stop]
 
 
+def _overlaps_along_axis(
+    start: int, size: int, step: int, stride: int
+) -> list[tuple[int, slice, slice]]:
+    """``overlaps`` along one axis, where chunks are ``step`` long and numbered ``stride`` apart."""
+    parts = []
+    for chunk in range(start // step, (start + size - 1) // step + 1):
+        low, high = max(start, chunk * step), min(start + size, (chunk + 1) * step)
+        in_chunk = slice(low - chunk * step, high - chunk * step)
+        parts.append((chunk * stride, in_chunk, slice(low - start, high - start)))
+    return parts
+
+
 class SlicedArray(ChunkedArray):
     """An array that another library slices for us, at a cost for each call."""
 
     threads = 1
 
     @abstractmethod
-    def read_region(self, region: tuple[slice, ...]) -> Array:
+    def read_region(self, region: Region) -> Array:
         """The values at these slices of the first axes."""
 
     def read_chunks(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:

@@ -4,7 +4,7 @@ Each column has one file, named by a hash of its sources' identities, so that a 
 gets another file. The file holds a body, and after it a byte for each band that marks it as stored.
 
 A process stores a band in this order: lock it, decode it, write it, wait for the disk, mark it.
-However the process or the machine stops, a mark is therefore true, and the system frees the locks.
+So a marked band is whole, however the process or the machine stops, and the system frees the locks.
 Locks only keep two processes from decoding the same band, since both would write the same bytes.
 Nothing is written through a mapping, where a full disk would kill the process.
 """
@@ -39,15 +39,15 @@ from easyloader.threads import abandoned, in_pieces
 
 #: Part of every file's name. Raise it whenever the layout or the meaning of the values changes.
 _FORMAT = 1
-#: So much is decoded between two waits for the disk, in at most so many bands, each with a lock.
+#: The most bytes and bands that are locked and decoded before one wait for the disk.
 _GROUP_BYTES, _GROUP_BANDS = 32 << 20, 1024
 _POLL_SECONDS = 0.005
 #: Locks lie this far beyond the body, since on Windows a locked byte cannot be read.
 _LOCKS_OFFSET = 1 << 40
 
-#: For each file, the lock among this process's threads, which the system's locks do not tell apart.
-_turns: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-system.on_fork(in_child=_turns.clear)
+#: A lock for each file among this process's threads, since the system's locks are by process.
+_thread_locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+system.on_fork(in_child=_thread_locks.clear)
 
 
 def cache_folder(cache_dir: Any) -> str:
@@ -74,13 +74,13 @@ def file_for(folder: str, name: str, arrays: Sequence[ChunkedArray], layout: str
 
 
 class _Handle:
-    """One process's hold on a file. Readers keep it alive, so letting go of it is always safe."""
+    """One process's descriptor and mapping. They stay open for as long as a read refers to them."""
 
     def __init__(self, path: str, bands: int) -> None:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         self.descriptor, self.pid = system.open_private(path), os.getpid()
         weakref.finalize(self, os.close, self.descriptor).atexit = False
-        self.turn = _turns.setdefault(path, threading.RLock())
+        self.thread_lock = _thread_locks.setdefault(path, threading.RLock())
         #: The marks, as last seen.
         self.stored = np.zeros(bands, bool)
         self.is_complete = self.has_tried_mapping = False
@@ -88,7 +88,7 @@ class _Handle:
 
 
 class _DiskCache(ABC):
-    """The marks and the locks. Subclasses lay out the body."""
+    """Locks, fills and marks the bands of one file. Subclasses lay out its body."""
 
     def __init__(self, path: str, bands: Grid, entries: Entries, body_bytes: int) -> None:
         self._path, self._bands, self._entries, self._body_bytes = path, bands, entries, body_bytes
@@ -109,14 +109,14 @@ class _DiskCache(ABC):
         if handle is None or handle.pid != os.getpid():
             handle, end = _Handle(self._path, len(self._bands)), self._body_bytes + len(self._bands)
             if os.fstat(handle.descriptor).st_size <= end and not self.has_failed:
-                with self._surviving_failure():  # A spare byte, so that no mark is overwritten.
+                with self._warning_on_failure():  # Extend it by a byte that lies past the marks.
                     system.write_at(handle.descriptor, b"\0", end)
             self._refresh(handle, 0, len(self._bands))
             self._handle = handle
         return handle
 
     @contextmanager
-    def _surviving_failure(self) -> Iterator[None]:
+    def _warning_on_failure(self) -> Iterator[None]:
         try:
             yield
         except (OSError, Unpackable) as error:
@@ -125,6 +125,7 @@ class _DiskCache(ABC):
             warnings.warn(f"cache_dir {folder} can take no more rows: {error}", stacklevel=2)
 
     def _refresh(self, handle: _Handle, first: int, end: int) -> None:
+        """Read the marks of a range of bands again, since another process may have set some."""
         marks = np.zeros(end - first, np.uint8)
         system.read_at(handle.descriptor, marks.data, self._body_bytes + first)
         handle.stored[first:end] |= marks == 1
@@ -143,7 +144,7 @@ class _DiskCache(ABC):
         while len(missing) and not self.has_failed:
             if (flag := abandoned.get()) is not None and flag.is_set:
                 raise CancelledError
-            with handle.turn, ExitStack() as locks:
+            with handle.thread_lock, ExitStack() as locks:
                 locked = self._lock_some(handle, self._missing(handle, missing), locks)
                 if len(own := self._missing(handle, locked)):
                     self._store(handle, own, decode, max(room, _GROUP_BYTES))
@@ -154,6 +155,7 @@ class _DiskCache(ABC):
         return not len(missing)
 
     def _lock_some(self, handle: _Handle, bands: Ints, locks: ExitStack) -> Ints:
+        """Lock one group's worth of these bands, skipping those that another process holds."""
         most = min(_GROUP_BYTES // (self._bands.size * self._entries.row_bytes), _GROUP_BANDS)
         locked = []
         for band in bands.tolist():
@@ -166,7 +168,7 @@ class _DiskCache(ABC):
 
     def _mark(self, handle: _Handle, bands: Ints) -> None:
         if not self.has_failed:
-            with self._surviving_failure():
+            with self._warning_on_failure():
                 system.sync_data(handle.descriptor)
                 for band in bands.tolist():
                     system.write_at(handle.descriptor, b"\1", self._body_bytes + band)
@@ -198,7 +200,7 @@ class DiskArray(_DiskCache):
             firsts = starts[starts + offset < stops] + offset
             ends = np.minimum(firsts + step, stops[starts + offset < stops])
             blocks = self._decoded(firsts, ends, decode)
-            with self._surviving_failure():
+            with self._warning_on_failure():
                 for first, block in zip(firsts.tolist(), blocks, strict=True):
                     system.write_at(
                         handle.descriptor, as_bytes(block).data, first * self._row_bytes
@@ -220,12 +222,12 @@ class DiskArray(_DiskCache):
         return self._mapping(handle) if handle.is_complete else None
 
     def mapped(self, rows: Ints, decode: Decode, room: int) -> Array | None:
-        """The column, with at least these rows in it."""
+        """The mapping, once these rows are stored; None if they cannot be stored or mapped."""
         handle = self._open()
         return self._mapping(handle) if self._fill(handle, rows, decode, room) else None
 
     def read(self, rows: Ints, out: Array, decode: Decode, room: int) -> bool:
-        """False if some of the rows could not be stored."""
+        """Copy rows out, storing any that are missing first. False if that could not be done."""
         handle = self._open()
         if not self._fill(handle, rows, decode, room):
             return False
@@ -258,7 +260,7 @@ class DiskObjects(_DiskCache):
     def _store(self, handle: _Handle, bands: Ints, decode: Decode, room: int) -> None:
         blocks = self._decoded(*self._bands.bounds(bands), decode)
         descriptor, end_lock = handle.descriptor, self._first_lock - 1
-        with self._surviving_failure(), ExitStack() as locks:
+        with self._warning_on_failure(), ExitStack() as locks:
             while not system.lock_byte(descriptor, end_lock):
                 time.sleep(_POLL_SECONDS)
             locks.callback(system.unlock_byte, descriptor, end_lock)
@@ -281,7 +283,7 @@ class DiskObjects(_DiskCache):
         return unpack(record, (length, *self._entries.row_shape), self._entries.dtype)
 
     def load(self, starts: Ints, stops: Ints, out: Array, targets: Ints, decode: Decode) -> None:
-        """As ``decode``, which is left the runs that are not stored, or not soundly."""
+        """Do what ``decode`` does, but call it only for runs that are not stored or are damaged."""
         self._fill(self._open(), starts, decode)
         bands = self._bands.cells_of(starts)
         runs = np.column_stack([bands, *self._bands.bounds(bands), starts, stops, targets])

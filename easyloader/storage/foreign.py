@@ -20,7 +20,7 @@ _BAND_BYTES = 1 << 18
 #: The attributes of a netCDF variable by which netCDF4 masks values.
 _MASKING = {"_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"}
 
-#: Nothing says that a library can be called from two threads, and netCDF's cannot.
+#: Calls to other libraries take turns, since they may not be thread-safe. netCDF4 is not.
 _lock = threading.RLock()
 
 
@@ -109,6 +109,8 @@ class NetcdfVariable(ForeignArray):
 
 
 class _Reopened:
+    """Stands for a netCDF4 variable in a pickle, and opens its file when it is first sliced."""
+
     def __init__(self, path: str, key: str, variable: Any) -> None:
         self._path, self._key = path, key
         self._settings = variable.mask, variable.scale, variable.chartostring
@@ -130,6 +132,6 @@ class _Reopened:
 
 
 class ReadByCaller(Cached):
-    """Rows that no thread reads ahead, since the user's own calls to their library take no lock."""
+    """Rows that are never read ahead, since the user may be calling the same unsafe library."""
 
     is_volatile = True

@@ -72,7 +72,7 @@ class Fit:
         """How many of the dataset's rows one entry of a column's cache serves."""
         if len(column) == self._length:
             return column.grid.size
-        # The values of a sparse matrix, or one file of many: judge by bytes.
+        # Its rows are not the dataset's, as with a sparse matrix's values, so estimate by bytes.
         nbytes = sum(other.nbytes for other in self.cached if len(other) != self._length)
         return math.ceil(column.entries.entry_bytes * self._length / nbytes)
 
@@ -90,7 +90,7 @@ class Fit:
         return Grid.regular(length, max(1, run_bytes * self._length // self._mapped_bytes))
 
     def _grain_bytes(self, column: Cached) -> float:
-        """The bytes of the entries that one grain touches."""
+        """The bytes of the entries that one grain touches, which is more if they do not line up."""
         grain, entry, sizes = self.grid.size, self.entry_rows(column), self.grid.sizes
         nested = (
             len(column) == self._length
@@ -100,6 +100,7 @@ class Fit:
         return rows * column.nbytes / self._length
 
     def _grains_held(self, share: float, other_bytes: float = 0) -> float:
+        """How many grains fit in a share of the budget, if each also needs ``other_bytes``."""
         grain_bytes = sum(map(self._grain_bytes, self.rotating)) + other_bytes
         return (self.budget * share - (0 if self.all_fits else self._kept_bytes)) / grain_bytes
 
@@ -123,7 +124,10 @@ class Fit:
         return Window(grain * count, at_most=True, lead=self._lead(count))
 
     def _lead(self, count: int) -> int | None:
-        """How many of a window's grains decode in a moment; None if they are few and whole."""
+        """How many of a window's ``count`` grains to mix first, so that the first batch is quick.
+
+        None if the whole window decodes quickly enough.
+        """
         largest, rows = self._largest, self.grid.size
         if largest is None or (self._cached_bytes <= _LEAD_BYTES and not largest.cuts_bands):
             return None

@@ -1,7 +1,8 @@
 """One memory budget, divided among a dataset's caches and the loops that read ahead from it.
 
-A loop takes out a lease while it runs. The first has the columns' own caches. If they rotate, a
-second loop would evict the window that the first is mixing, so it gets caches of its own.
+A loop holds a ``Lease`` on its share while it runs. The first loop uses the columns' own caches. A
+cache that is too small for its column *rotates*: new chunks replace old ones. A second loop would
+then evict the chunks that the first is mixing, so it gets caches of its own.
 """
 
 import os
@@ -22,6 +23,7 @@ from easyloader.storage.grains import CACHE_SHARE, Fit
 DEFAULT_BUDGET = 512 << 20
 #: Read-ahead where the caches may take the whole budget.
 _AHEAD_WHEN_ALL_FITS = 32 << 20
+#: The share of the budget for the caches of a loop that has little use for them.
 _SMALL_CACHE_SHARE = 1 / 8
 #: Decoding this many times the rows that are read is worth a warning.
 _WASTE = 10
@@ -47,6 +49,8 @@ class Lease:
 
 
 class Ledger:
+    """The memory budget of one dataset, which its subsets and splits share."""
+
     def __init__(
         self,
         budget: int,
@@ -68,11 +72,13 @@ class Ledger:
         return {**vars(self), "_leases": []}
 
     def _allot(self, share: float) -> None:
+        """Give the columns' caches this share of the budget between them."""
         for column, room in self.fit.rooms(share).items():
             column.cache.room = room
 
     @contextmanager
     def lease(self, pattern: Pattern) -> Iterator[Lease]:
+        """The memory for one loop, for as long as it runs."""
         fit, thrashes = self.fit, pattern is Pattern.THRASHING
         allowed = fit.budget * (CACHE_SHARE if thrashes else 1 - CACHE_SHARE)
         if fit.all_fits and fit.cached:
@@ -104,7 +110,7 @@ class Ledger:
 
     @contextmanager
     def watching(self, rows: int) -> Iterator[None]:
-        """Around a read whose order is not known ahead: warn once it is seen to thrash."""
+        """Count what a read for another library's loader decodes, and warn if it is wasteful."""
         before = self._loads()
         yield
         self._served += rows

@@ -1,9 +1,9 @@
 """Local files: few open at a time, reopened on demand, and never trusted once they have changed.
 
-Touching a mapping past the end of its file kills the process, so a copy from one is guarded. Where
-the system grants a lease, a writer waits until the copy has ended, and the next read then finds
-the file changed. Elsewhere the file is checked before the copy, and threads that read ahead stay
-off the mapping, so that at least a loop that truncates its own file gets an error.
+Touching a mapping past the end of its file kills the process with SIGBUS, so each copy from one is
+guarded. Linux grants a *lease*, which makes a writer wait until the copy has ended. The next read
+then finds the file changed. Without a lease, the file is checked before the copy, and threads that
+read ahead do not use the mapping. A loop that truncates its own file then still gets an error.
 
 A file that cannot be mapped is read by position, with many reads in flight. So is a file on a
 network disk, except for the short rows that a mapping serves from the page cache.
@@ -31,7 +31,7 @@ from easyloader.tuning import GAP_BYTES
 
 #: An open file takes up to three descriptors, and the program needs its own.
 _DESCRIPTORS_PER_FILE, _MOST_OPEN = 8, 4096
-#: If so many ranges, spread over those advised, are in the page cache, all are taken to be.
+#: Advice is skipped if a sample of this many of its ranges is in the page cache.
 _PROBES = 8
 
 
@@ -69,11 +69,11 @@ def advise_ranges(descriptor: int, starts: Ints, stops: Ints) -> None:
 
 
 class OpenFiles:
-    """Has the oldest holder of a file let go of it when there would otherwise be too many."""
+    """Limits how many files are open, by calling ``let_go`` on the one that opened first."""
 
     def __init__(self, most: int, let_go: Callable[[Any], None]) -> None:
         self._most, self._let_go = most, let_go
-        self._holders: OrderedDict[weakref.ref[Any], None] = OrderedDict()
+        self._files_behind: OrderedDict[weakref.ref[Any], None] = OrderedDict()
         self._new_lock()
         system.on_fork(in_child=self._new_lock)
 
@@ -81,21 +81,22 @@ class OpenFiles:
         self._lock = threading.RLock()
 
     def admit(self, holder: object) -> None:
+        """Make room for an object that is about to open its file."""
         most = min(max(system.most_descriptors() // _DESCRIPTORS_PER_FILE, 2), self._most)
-        reference = weakref.ref(holder, lambda dead: self._holders.pop(dead, None))
+        reference = weakref.ref(holder, lambda dead: self._files_behind.pop(dead, None))
         with self._lock:
-            self._holders.pop(reference, None)
-            while len(self._holders) >= most:
-                if (oldest := self._holders.popitem(last=False)[0]()) is not None:
+            self._files_behind.pop(reference, None)
+            while len(self._files_behind) >= most:
+                if (oldest := self._files_behind.popitem(last=False)[0]()) is not None:
                     self._let_go(oldest)
-            self._holders[reference] = None
+            self._files_behind[reference] = None
 
 
 _open_files = OpenFiles(_MOST_OPEN, methodcaller("release"))
 
 
 class _Handle:
-    """One process's hold on a file. Readers keep it alive, so letting go of it is always safe."""
+    """One process's descriptor and mapping. They stay open for as long as a read refers to them."""
 
     def __init__(self, path: str) -> None:
         self.descriptor, self.pid = system.open_to_read(path), os.getpid()
@@ -143,7 +144,7 @@ class LocalFile(ByteSource):
             _open_files.admit(self)
             handle = _Handle(self.name)
             self.compare(handle.descriptor)
-            if self._locks:  # Only a courtesy to writers: the stamp guards the reads.
+            if self._locks:  # The lock only warns writers off. Reads are guarded by the stamp.
                 system.lock_shared(handle.descriptor)
             self._handle = handle
         return handle
@@ -186,7 +187,8 @@ class LocalFile(ByteSource):
         try:
             handle.begin_copy()
             is_safe = handle.is_leased or system.MAPPINGS_KEEP_THEIR_FILE
-            # A lease that was granted before and is refused now means that a writer has come.
+            # Without a lease, stay off the mapping if one was granted before, since a writer has
+            # then come, and on a thread that reads ahead, which is where ``abandoned`` is set.
             if not is_safe and (handle.was_leased or abandoned.get() is not None):
                 return None
             self.compare(handle.descriptor)

@@ -14,16 +14,20 @@ from easyloader.storage.chunks import ChunkedArray, SlicedArray
 from easyloader.storage.sources import ByteSource, Identity
 from easyloader.tuning import LONG_ROW_BYTES
 
-#: This few rows are read sooner than a file is mapped for them.
+#: Reading up to this many rows by position is faster than mapping a file for them.
 _FEW_ROWS = 16
-#: The chunks in which mapped rows are held. Seeded orders under "auto" depend on it.
+#: The size of the chunks of ``Held``. Seeded orders under "auto" depend on it.
 _HELD_CHUNK_BYTES = 1 << 20
-#: The same for remote rows: as much as arrives in the time that a request takes to be answered.
+#: The same for ``Fetched``. It takes about as long to arrive as a request takes to be answered.
 _REMOTE_CHUNK_BYTES = 1 << 18
 
 
 class Mapped(Column):
-    """Rows stored in extents of equal length: one if contiguous, or unfiltered whole-row chunks."""
+    """Rows that are copied straight from a file.
+
+    They lie in extents of ``extent_rows`` rows, at the addresses ``starts``. A contiguous dataset
+    is one extent, and in an uncompressed one whose chunks hold whole rows, each chunk is one.
+    """
 
     def __init__(
         self, name: str, source: ByteSource, length: int, spec: Spec, starts: Ints, extent_rows: int
@@ -73,6 +77,7 @@ class Mapped(Column):
     def _gather(self, rows: Ints, out: Array, memory: Bytes) -> Array:
         if len(self._starts) == 1:
             return gather(self._as_array(memory), rows, out)
+        # A view with a row at every byte of the file lets NumPy gather rows by their addresses.
         count, item = len(memory) - self.row_bytes + 1, f"V{self.row_bytes}"
         at_every_byte = np.ndarray(count, item, memory, 0, 1)
         as_bytes(out).view(item)[...] = at_every_byte[self._addresses(rows)]
@@ -96,7 +101,7 @@ class Mapped(Column):
 
 
 class Held(SlicedArray):
-    """Mapped rows for a cache to hold, which is cheaper than visiting many files for each slab."""
+    """Mapped rows as a chunked array, so that a cache can keep those of many files in memory."""
 
     def __init__(self, mapped: Mapped) -> None:
         spec, chunk_rows = mapped.spec, max(1, _HELD_CHUNK_BYTES // mapped.row_bytes)

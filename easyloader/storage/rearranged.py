@@ -6,7 +6,6 @@ of the new rows, just as if the array had been stored that way.
 
 import math
 from collections.abc import Sequence
-from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,6 +56,8 @@ class _Rearranged(ChunkedArray):
 
 
 class _AxisFirst(_Rearranged):
+    """An array with one of its axes moved to the front."""
+
     def __init__(self, array: ChunkedArray, axis: int) -> None:
         self._axes = [axis, *(other for other in range(len(array.shape)) if other != axis)]
         shape, chunk_shape = (
@@ -74,6 +75,8 @@ class _AxisFirst(_Rearranged):
 
 
 class _OneRow(_Rearranged):
+    """An array with a new first axis of length 1."""
+
     def __init__(self, array: ChunkedArray) -> None:
         super().__init__(array, (1, *array.shape), (1, *array.chunk_shape), "one row")
 
@@ -82,6 +85,7 @@ class _OneRow(_Rearranged):
 
 
 def _filled_chunk_shape(array: ChunkedArray) -> tuple[int, ...]:
+    """The chunk shape, cut down along any axis where a chunk is longer than the whole array."""
     return tuple(map(min, array.chunk_shape, array.shape))
 
 
@@ -95,7 +99,7 @@ class _ChunkList(_Rearranged):
         shape, regions = _filled_chunk_shape(self._array), self._array.regions(chunks)
         for decoded, region, buffer in zip(self._decoded(chunks), regions, buffers, strict=True):
             inside = tuple(slice(part.stop - part.start) for part in region)
-            buffer[0] = decoded.ravel()[:1]  # The cache weighs objects, so it needs real padding.
+            buffer[0] = decoded.ravel()[:1]  # Pad with a real value: the cache measures objects.
             buffer[0, : math.prod(shape)].reshape(shape)[inside] = decoded[inside]
 
 
@@ -116,24 +120,13 @@ class _Tiled(Column):
             self._read_box(corner, box)
 
     def _read_box(self, corner: list[int], out: Array) -> None:
-        array, cached = self._array, self.parts[0]
-        spans = [
-            range(start // step, (start + size - 1) // step + 1)
-            for start, size, step in zip(corner, out.shape, array.chunk_shape, strict=True)
-        ]
-        chunks = np.ravel_multi_index(np.transpose(list(product(*spans))), array.grid)
-        shape, step = _filled_chunk_shape(array), max(1, _STEP_BYTES // cached.row_bytes)
-        for some in np.split(chunks, range(step, len(chunks), step)):
-            taken = cached.take(some + self._first_chunk)
-            for flat, region in zip(taken, array.regions(some), strict=True):
-                source, target = zip(*map(_overlap, region, corner, out.shape), strict=True)
+        cached, overlaps = self.parts[0], self._array.overlaps(corner, out.shape)
+        shape, step = _filled_chunk_shape(self._array), max(1, _STEP_BYTES // cached.row_bytes)
+        for start in range(0, len(overlaps), step):
+            chunks, in_chunks, in_box = zip(*overlaps[start : start + step], strict=True)
+            taken = cached.take(np.array(chunks) + self._first_chunk)
+            for flat, source, target in zip(taken, in_chunks, in_box, strict=True):
                 out[target] = flat[: math.prod(shape)].reshape(shape)[source]
-
-
-def _overlap(chunk: slice, start: int, size: int) -> tuple[slice, slice]:
-    """What a chunk and a box share along one axis, as a slice of each."""
-    low, high = max(chunk.start, start), min(chunk.stop, start + size)
-    return slice(low - chunk.start, high - chunk.start), slice(low - start, high - start)
 
 
 def along_axis(stored: StoredRows, axis: int, name: str) -> StoredRows:

@@ -26,13 +26,14 @@ Result = TypeVar("Result")
 
 #: The pauses before each further attempt, in seconds.
 RETRY_PAUSES = (0.1, 0.4, 1.6)
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
-#: Options that choose the server, where the URL does not.
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
+#: The options that can make one URL lead to different servers, and so are part of its identity.
 _SERVER_OPTIONS = ("endpoint_url", "host", "port", "account_name")
-_NEEDS = {"http": "aiohttp", "https": "aiohttp", "s3": "s3fs", "s3a": "s3fs"}
+_PACKAGE_OF_SCHEME = {"http": "aiohttp", "https": "aiohttp", "s3": "s3fs", "s3a": "s3fs"}
 
-# A scheme has two letters or more, so that a Windows drive is none.
+# A scheme must have two letters or more, so that a Windows drive is not taken for one.
 _URL = re.compile(r"([a-z][\w+.-]+::)*[a-z][\w+.-]+://", re.IGNORECASE)
+#: The user and password in a URL, even if the password holds a slash or a question mark.
 _USER = re.compile(r"(?<=://)([^/?]*|[^/:?\[]*:(?!\d+[/?]|:\w+://)[^@]*)@")
 
 
@@ -44,7 +45,7 @@ def without_secrets(url: str) -> str:
     return re.split(r"[?#]", _USER.sub("", url))[0]
 
 
-def _kind_of(error: Exception) -> str:
+def _safe_description(error: Exception) -> str:
     """What went wrong, in words that cannot hold a secret."""
     if isinstance(error, Refusal):
         return str(error)
@@ -56,9 +57,9 @@ def _kind_of(error: Exception) -> str:
     return type(error).__name__ + (f" ({os.strerror(number)})" if number in errno.errorcode else "")
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if isinstance(error, Refusal):
-        return error.status in _PASSING_STATUSES
+        return error.status in _TRANSIENT_STATUSES
     return not isinstance(
         error, FileNotFoundError | PermissionError | TypeError | ValueError | ImportError
     )
@@ -67,22 +68,22 @@ def _may_pass(error: Exception) -> bool:
 def _failure(name: str, error: Exception) -> Exception:
     status = error.status if isinstance(error, Refusal) else 0
     if isinstance(error, FileNotFoundError) or status in (404, 410):
-        return FileNotFoundError(errno.ENOENT, f"No such file ({_kind_of(error)})", name)
+        return FileNotFoundError(errno.ENOENT, f"No such file ({_safe_description(error)})", name)
     if isinstance(error, PermissionError) or status in (401, 403):
-        return PermissionError(errno.EACCES, f"Access is denied ({_kind_of(error)})", name)
+        return PermissionError(errno.EACCES, f"Access is denied ({_safe_description(error)})", name)
     if isinstance(error, ImportError):
         return ImportError(f"{name} needs another package: {error}")
-    return DataFileError(f"cannot read {name}: {_kind_of(error)}")
+    return DataFileError(f"cannot read {name}: {_safe_description(error)}")
 
 
-def _persistently(name: str, attempt: Callable[[], Result]) -> Result:
-    """Try again where that can help, and otherwise fail without secrets."""
+def _with_retries(name: str, attempt: Callable[[], Result]) -> Result:
+    """Call ``attempt``, again after a transient error. What is raised holds no secrets."""
     for pause in (*RETRY_PAUSES, None):
         try:
             return attempt()
         except Exception as error:
-            failure, may_pass = _failure(name, error), _may_pass(error)
-        if pause is None or not may_pass:
+            failure, is_transient = _failure(name, error), _is_transient(error)
+        if pause is None or not is_transient:
             break
         if (flag := abandoned.get()) is not None and flag.is_set:
             raise CancelledError
@@ -96,9 +97,9 @@ class _Server:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.url, self._options = url, dict(options)
         scheme = re.split(":", url)[0].lower()
-        for module in ("fsspec", _NEEDS.get(scheme, "fsspec")):
+        for module in ("fsspec", _PACKAGE_OF_SCHEME.get(scheme, "fsspec")):
             require(module, module, f"reading {without_secrets(url)}")
-        if _NEEDS.get(scheme) == "s3fs":  # It would keep only ten requests in flight.
+        if _PACKAGE_OF_SCHEME.get(scheme) == "s3fs":  # It would keep only ten requests in flight.
             given = self._options.get("config_kwargs") or {}
             self._options["config_kwargs"] = {"max_pool_connections": MANY_IN_FLIGHT, **given}
         self._by_process: dict[int, tuple[Any, str]] = {}
@@ -121,7 +122,7 @@ class _Server:
 
 
 class RemoteFile(ByteSource):
-    """It has a size and an identity once ``connect`` has been called."""
+    """A file at a URL. It has a size and an identity once ``connect`` has been called."""
 
     is_remote = True
     #: The gap spans the nodes of an index that HDF5 puts between chunks.
@@ -141,10 +142,10 @@ class RemoteFile(ByteSource):
                 raise Refusal("the answer was not as long as the range", 500)
             return answer
 
-        return _persistently(self.name, attempt)
+        return _with_retries(self.name, attempt)
 
     def connect(self) -> None:
-        """Ask for one byte, since a URL that is signed for GET refuses HEAD."""
+        """Learn the size and version from a GET of one byte, since a signed URL may refuse HEAD."""
         if self._version is None:
             _, self.size, self._version = self._request(0, 1)
             identity = self._server.digest(self._path), self.size, self._version
@@ -154,22 +155,22 @@ class RemoteFile(ByteSource):
         return memoryview(self._request(start, stop).data if start < stop else b"")
 
     def check(self) -> None:
-        """Every answer has been checked as it came."""
+        """There is nothing to do, since each answer's version is checked when it arrives."""
 
 
 def expand_url(url: str, options: Mapping[str, Any]) -> list[str] | list[RemoteFile]:
     """The file at a URL, or those that it matches as a glob. Local files come as paths."""
     server, name = _Server(url, options), without_secrets(url)
-    fs, path = _persistently(name, server.connect)
+    fs, path = _with_retries(name, server.connect)
     if url.startswith(("file://", "local://")):
         return expand_pattern(path)
     is_web = "://" in path  # There, a question mark starts the query and brackets hold an address.
     if not re.search(r"^[^?]*\*" if is_web else r"[*\[]|\?(?!versionId=)", path):
         return [RemoteFile(server, path, name)]
     fs.invalidate_cache()
-    if not is_web and _persistently(name, lambda: fs.isfile(path)):
+    if not is_web and _with_retries(name, lambda: fs.isfile(path)):
         return [RemoteFile(server, path, name)]
-    paths = natural_order(_persistently(name, lambda: fs.glob(path)))
+    paths = natural_order(_with_retries(name, lambda: fs.glob(path)))
     if not paths:
         raise FileNotFoundError(errno.ENOENT, "No such file", name)
     return [RemoteFile(server, one, without_secrets(fs.unstrip_protocol(one))) for one in paths]

@@ -29,7 +29,7 @@ from easyloader.tuning import GAP_BYTES, MERGED_BYTES
 Identity: TypeAlias = tuple[str | int, ...]
 
 #: The reads in flight from storage that is slow to answer. At 30 ms and 100 kB each, so many
-#: deliver 100 MB a second (S1).
+#: deliver 100 MB a second (benchmark S1).
 MANY_IN_FLIGHT = 32
 
 
@@ -37,13 +37,13 @@ class ByteSource(ABC):
     #: How errors refer to it.
     name: str
     size: int
-    #: None if nothing would reveal a change between two runs.
+    #: None if a change to the file between two runs could go unnoticed.
     identity: Identity | None
     #: How many reads are worth having under way at once.
     in_flight = 1
     #: Whether every read is a request to a server, so that rows are worth keeping.
     is_remote = False
-    #: Ranges that lie this close are fetched as one, up to that length.
+    #: Ranges within ``gap_bytes`` of each other are fetched as one, of up to ``merged_bytes``.
     gap_bytes, merged_bytes = GAP_BYTES, MERGED_BYTES
 
     @abstractmethod

@@ -22,7 +22,7 @@ from easyloader.storage.chunks import ChunkedArray
 from easyloader.storage.foreign import ForeignArray
 from easyloader.storage.local import version_of
 
-#: Compressors whose streams say all that is needed to decode them.
+#: The compressors whose output can be decoded without knowing their settings.
 _COMPRESSORS = ("blosc", "gzip", "lz4", "zlib", "zstd")
 
 
@@ -34,7 +34,7 @@ def _local_folder(array: Any) -> str | None:
 
 
 def _plain_codecs(array: Any) -> list[str] | None:
-    """The compressor, if any, of chunks that are otherwise the values as they lie in memory."""
+    """A list of the array's compressor, if it has one; None if zarr must decode its chunks."""
     metadata = array.metadata.to_dict()
     if metadata["zarr_format"] == 2:
         is_plain = metadata["order"] == "C" and not metadata["filters"]
@@ -92,7 +92,7 @@ class ZarrFiles(ChunkedArray):
 
     def _decode(self, place: tuple[int, ...], buffer: Array) -> bool:
         path = f"{self._folder}/{self._sliced.array.metadata.encode_chunk_key(place)}"
-        with suppress(Exception), open(path, "rb", buffering=0) as file:  # zarr explains any fault.
+        with suppress(Exception), open(path, "rb", buffering=0) as file:  # zarr will report it.
             stored = file.readall()
             values = np.frombuffer(self._codec.decode(stored) if self._codec else stored, np.uint8)
             if len(values) == buffer.nbytes:

@@ -137,8 +137,18 @@ def test_a_zarr_chunk_that_changes_gets_new_rows_even_if_its_times_are_kept(tmp_
     chunk = tmp_path / "x" / "c" / "0" / "0"
     before = chunk.stat()
     chunk.write_bytes((-X).tobytes())
-    os.utime(chunk, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for _ in range(100_000):  # A file system's clock may tick only every few milliseconds.
+        os.utime(chunk, ns=(before.st_atime_ns, before.st_mtime_ns))
+        if chunk.stat().st_ctime_ns != before.st_ctime_ns:
+            break
     assert_same(ArrayDataset(array, cache_dir=cache)[:], -X)
+
+
+def test_an_h5py_dataset_in_an_array_dataset_is_decoded_once(path, cache, decodes):
+    with h5py.File(write_h5(path, GZIP, x=X)) as file:
+        for _ in range(2):
+            assert_same(ArrayDataset(file["x"], cache_dir=cache)[:], X)
+    assert len(decodes) == CHUNKS
 
 
 def test_urls_that_differ_only_in_their_query_do_not_share(server, path, cache):

@@ -45,10 +45,8 @@ class DirectChunks(ChunkedArray):
             for at in np.flatnonzero(~is_direct).tolist():
                 values = self._stored.read(self.regions(chunks[at : at + 1])[0])
                 buffers[at][tuple(map(slice, values.shape))] = values
-            chunks, buffers = (
-                chunks[is_direct],
-                [buffers[at] for at in np.flatnonzero(is_direct).tolist()],
-            )
+            buffers = [buffers[at] for at in np.flatnonzero(is_direct).tolist()]
+            chunks = chunks[is_direct]
         self._decode(chunks, buffers)
 
     def _decode(self, chunks: Ints, buffers: Sequence[Array] | Array) -> None:
@@ -60,7 +58,7 @@ class DirectChunks(ChunkedArray):
             )
         decoders = {mask: decoder(self._filters, mask) for mask in set(masks.tolist())}
         stored = self._source.read(starts, starts + sizes)
-        # This loop sets the pace of tiny chunks.
+        # Keep this loop short: with tiny chunks, it takes longer than the decoding.
         for data, chunk, mask, buffer in zip(stored, chunks, masks.tolist(), buffers, strict=True):
             try:
                 if len(decoders[mask](data, out=as_bytes(buffer))) != index.raw_size:

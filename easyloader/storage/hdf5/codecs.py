@@ -1,4 +1,4 @@
-"""Undoing HDF5's filters outside its lock, never into more memory than a chunk declares."""
+"""Decoders for HDF5's filters, which run outside its lock and never exceed a chunk's size."""
 
 import sys
 from collections.abc import Callable, Sequence

@@ -19,7 +19,7 @@ from easyloader.order.grid import Ints
 from easyloader.storage.hdf5.files import DataFile, locking_of
 from easyloader.storage.local import Stamp, identity_of
 
-#: The share of the process's descriptors that one read should take, and that which it may.
+#: One read aims for the first share of the process's descriptors, and is refused past the second.
 _USUAL_SHARE, _LARGEST_SHARE = 1 / 4, 3 / 4
 #: Virtual datasets that are nested deeper than this refer to themselves.
 _DEEPEST = 32
@@ -34,7 +34,10 @@ class _Source(NamedTuple):
 
 
 class Companions:
-    """``home`` is the file that a link in ``file`` leads to, if that is known."""
+    """The other files that one dataset of ``file`` needs, and their state when it was opened.
+
+    ``home`` is the file that holds the dataset, if known. An external link makes it another file.
+    """
 
     def __init__(
         self, dataset: h5py.Dataset, what: str, file: DataFile, home: DataFile | None = None
@@ -49,13 +52,12 @@ class Companions:
             watched.append(home.path if home else os.path.abspath(dataset.file.filename))
         self._stamps = {} if file.may_change else {path: Stamp.of(path) for path in watched}
         self.identity = tuple(part for path in self._stamps for part in identity_of(path))
-        self.are_many = (
+        self.are_too_many_to_open = (
             len(self._paths) > system.most_descriptors() * _USUAL_SHARE and dataset.is_virtual
         )
-        if self.are_many:
-            self._starts, self._stops = np.array([source[:2] for source in self._sources]).swapaxes(
-                0, 1
-            )
+        if self.are_too_many_to_open:
+            self._starts = np.array([source.starts for source in self._sources])
+            self._stops = np.array([source.stops for source in self._sources])
 
     def check(self, find: Callable[[], h5py.Dataset]) -> None:
         """Raise if a file has changed, or HDF5 would now look for it in another place."""
@@ -73,6 +75,7 @@ class Companions:
             self._folder = os.getcwd()
 
     def read_in_parts(self, find: Callable[[], h5py.Dataset], region: tuple[slice, ...]) -> Array:
+        """Read a region of a virtual dataset, opening it anew for each few of its sources."""
         dataset = find()
         shape, dtype = dataset.shape, dataset.dtype
         del dataset
@@ -112,6 +115,7 @@ def _paths(sources: list[_Source]) -> list[str]:
 
 
 def _sources(dataset: h5py.Dataset, what: str, depth: int = 0) -> list[_Source]:
+    """The parts of a dataset that are stored elsewhere. One that is missing is an error."""
     origin = (0,) * dataset.ndim
     if not dataset.is_virtual:
         return (
@@ -132,6 +136,7 @@ def _sources(dataset: h5py.Dataset, what: str, depth: int = 0) -> list[_Source]:
 
 
 def _external(dataset: h5py.Dataset, what: str) -> list[str]:
+    """The files of a dataset's external storage, each checked to be long enough."""
     paths, needed = [], dataset.size * dataset.id.get_type().get_size()
     prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
     for name, offset, size in dataset.external:
@@ -145,14 +150,15 @@ def _external(dataset: h5py.Dataset, what: str) -> list[str]:
 
 
 def _virtual_source(dataset: h5py.Dataset, name: str, key: str, what: str, depth: int) -> list[str]:
+    """The files that one virtual source needs, searched for in the places where HDF5 would."""
     h5 = dataset.file
     if name != "." and h5.driver == "fileobj":  # HDF5 would take this file for the source.
         raise DataFileError(f"{what} is virtual, and its source {name} needs both to be local")
-    if "%b" in name + key:  # A numbered series, whose extent is as much of it as exists.
+    if "%b" in name + key:  # A numbered series ends at its first gap, so none can be missing.
         return []
     name, key = name.replace("%%", "%"), key.replace("%%", "%")
     if name == ".":
-        return _holders(h5, key, what, depth)
+        return _files_behind(h5, key, what, depth)
     folder = os.path.dirname(os.path.abspath(h5.filename))
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", folder).split(os.pathsep)
     relative = os.path.basename(name) if os.path.isabs(name) else name
@@ -167,11 +173,11 @@ def _virtual_source(dataset: h5py.Dataset, name: str, key: str, what: str, depth
             f"{what} is virtual, and its source {key!r} in {path} cannot be read: {error}"
         ) from None
     with source:
-        return [os.path.abspath(path), *_holders(source, key, what, depth)]
+        return [os.path.abspath(path), *_files_behind(source, key, what, depth)]
 
 
-def _holders(h5: h5py.File, key: str, what: str, depth: int) -> list[str]:
-    """The other files that a source needs in its turn."""
+def _files_behind(h5: h5py.File, key: str, what: str, depth: int) -> list[str]:
+    """The further files that a source needs if it is itself a link, virtual or external."""
     source = h5.get(key)
     is_linked = source is not None and source.id.fileno != h5.id.fileno
     if not isinstance(source, h5py.Dataset) or (is_linked and h5.driver == "fileobj"):

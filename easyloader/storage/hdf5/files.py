@@ -1,9 +1,11 @@
 """An HDF5 file: h5py for its structure, and a byte source for the data that is read directly.
 
-A file that the user gives as an ``h5py.File`` is opened again by its path if the bytes on disk are
-all there is to it. Otherwise it is *lent*: only the user's own object reads it, and nothing that is
-read from it is kept. A file that this process has open for writing is treated the same way.
-If a lent file is open only for reading, what is read from it may be kept after all.
+An ``h5py.File`` that the user gives is opened again by its path if it is a plain file that is open
+only for reading. Any other is *lent*: it is read only through the user's own object. Rows from a
+lent file are cached only if it is open for reading, since otherwise they may change.
+
+A file that is given by its path, but that this process also has open for writing, is likewise read
+only through h5py, and never cached.
 
 h5py reads a remote file through a :class:`Stream`.
 """
@@ -33,14 +35,15 @@ PLAIN_DRIVERS = ("sec2", "windows")
 
 #: HDF5 takes about half a megabyte for each open file.
 _open_in_h5py = OpenFiles(64, methodcaller("forget"))
+#: The files that may be open for writing, and the remote ones that h5py has opened.
 _written: weakref.WeakSet["DataFile"] = weakref.WeakSet()
 _streamed: weakref.WeakSet["DataFile"] = weakref.WeakSet()
 
 
 def _flush_written() -> None:
-    """A forked child that reads would write out the chunks that it inherits unflushed.
+    """Flush files before a fork, so that the child inherits no unwritten chunks.
 
-    It would put them at addresses of its own choosing, which the parent then uses for other data.
+    A child that reads would write those out, at addresses that the parent then uses for other data.
     """
     for file in list(_written):
         with suppress(OSError, ValueError):
@@ -52,13 +55,13 @@ system.on_fork(before=_flush_written)
 
 @atexit.register
 def _close_streamed() -> None:
-    """HDF5 would close them once Python is gone, and crash in the call to their streams."""
+    """Close remote files at exit. HDF5 would do so after Python has shut down, and then crash."""
     for file in list(_streamed):
         file.close()
 
 
 def locking_of(h5: h5py.File) -> bool | str:
-    """What a second opening in one process must ask for."""
+    """A file's ``locking`` option, which HDF5 requires a second opening in one process to match."""
     locks, optional = h5.id.get_access_plist().get_file_locking()
     return "best-effort" if locks and optional else bool(locks)
 
@@ -81,7 +84,7 @@ def _file_under(h5: h5py.File) -> tuple[str, int] | None:
 
 
 class _Opened:
-    """An open ``h5py.File`` with its datasets. Readers keep it alive, so letting go is safe."""
+    """An open ``h5py.File`` and its datasets. It stays open for as long as a read refers to it."""
 
     def __init__(self, h5: h5py.File) -> None:
         self.h5, self.pid = h5, os.getpid()
@@ -132,10 +135,12 @@ class DataFile:
 
     @property
     def may_change(self) -> bool:
+        """Whether nothing checks that the file stays the same, so that only h5py may read it."""
         return self.bytes is None
 
     @property
     def values_may_change(self) -> bool:
+        """Whether rows must be read anew each time, and not cached."""
         return self.may_change and not self._is_lent_to_read
 
     @property
@@ -147,7 +152,7 @@ class DataFile:
         return None if self.bytes is None else self.bytes.identity
 
     def require_own(self, found: h5py.h5d.DatasetID, what: str) -> None:
-        """Through a file object, HDF5 looks for a link's target in the file that has the link."""
+        """Refuse an external link from a file object, where HDF5 would open the wrong file."""
         if self.h5().driver == "fileobj" and found.fileno != self.h5().id.fileno:
             raise DataFileError(f"{what} links to another file, which needs both to be local")
 
@@ -180,6 +185,7 @@ class DataFile:
         vars(self).update(state)
 
     def opened(self) -> _Opened:
+        """The file in h5py, which is opened again after ``forget`` or in a forked process."""
         opened = self._opened
         if self._lent_driver is not None:
             return self._lent(opened)
@@ -190,7 +196,7 @@ class DataFile:
         return opened
 
     def _lent(self, opened: _Opened | None) -> _Opened:
-        # These drivers read through an offset, which a fork would share unless it is in memory.
+        # These drivers seek and then read, and forked processes would share the file's position.
         seeks = self._lent_driver in ("fileobj", "stdio") and "_io.BytesIO" not in self.path
         if opened is None or (seeks and opened.pid != os.getpid()):
             raise self._unshareable()

@@ -36,7 +36,8 @@ class ChunkIndex:
         if not sound or np.bincount(numbers).max() > 1:
             raise NotDirect("its chunk index is inconsistent")
         if filtered:
-            # An option that h5py cannot see stores edge chunks unfiltered, and says so nowhere.
+            # H5Pset_chunk_opts can store edge chunks unfiltered without setting their masks. h5py
+            # does not expose that option, so it is left to read any such chunk of the raw size.
             edge = (corners + chunks > shape).any(axis=1)
             addresses[edge & (masks == 0) & (sizes == self.raw_size)] = INDIRECT
         self.addresses = np.full(count, INDIRECT)
@@ -45,6 +46,7 @@ class ChunkIndex:
 
 
 def _require_true_addresses(dataset: h5py.Dataset) -> None:
+    """Raise ``NotDirect`` where HDF5 is known to list chunks wrongly, or cannot list them."""
     if not hasattr(dataset.id, "chunk_iter"):
         raise NotDirect("this build of HDF5 cannot list its chunks")
     if dataset.file.userblock_size and h5py.version.hdf5_version_tuple < (1, 14, 4):

@@ -27,14 +27,14 @@ class Part:
     #: The dataset or group, and the fields of a compound by which the key goes on from there.
     path: str
     fields: tuple[str, ...]
-    #: None where the meaning has the rows.
+    #: The stored array, or None where a convention has put the rows together in ``meaning.rows``.
     stored: StoredRows | None
     meaning: Meaning | None
     #: Whether it is a single value, which ``stored`` holds as one row.
     is_scalar: bool = False
 
     def picked(self, tree: Tree) -> Tree:
-        """The key's own share of the dataset's fields."""
+        """From the columns of the whole dataset, the field that the key names, if it names one."""
         for name in self.fields:
             if not isinstance(tree, dict) or name not in tree:
                 raise ValueError(
@@ -45,7 +45,7 @@ class Part:
         return tree
 
     def labels(self, field: str) -> list[Any] | None:
-        """The labels of the key itself, for "", or of one of its fields."""
+        """The labels of one of the key's fields or, if ``field`` is empty, of the key itself."""
         labels = self.meaning.labels if self.meaning else {}
         return labels.get("/".join(filter(None, [*self.fields, field])))
 
@@ -61,7 +61,11 @@ def as_categorical(part: Part, text: Column, blank_is_label: bool) -> Part:
 
 
 def joined(key: str, parts: Sequence[Part], trees: Sequence[Tree], any_shape: bool) -> Tree:
-    """Each file's columns end to end. Types may differ only where a convention chose them."""
+    """Each file's columns, end to end.
+
+    Numbers are promoted to one type if a convention describes the key, and otherwise must have one
+    already. With ``any_shape``, rows that differ in shape become ragged.
+    """
     any_type = any(part.meaning for part in parts)
 
     def join(*columns: Column) -> Column:

@@ -37,7 +37,7 @@ def open_h5(file: DataFile) -> h5py.File:
 
 
 def split_fields(h5: h5py.File, key: str) -> tuple[str, tuple[str, ...]]:
-    """The compound dataset that a key leads into and the fields after it; or the key and none."""
+    """Split ``"table/a"`` into the compound dataset and its fields. Other keys have no fields."""
     steps = key.split("/")
     for depth in range(1, len(steps)):
         found = dataset_id(h5, path) if (path := "/".join(steps[:depth])) else None
@@ -47,7 +47,7 @@ def split_fields(h5: h5py.File, key: str) -> tuple[str, tuple[str, ...]]:
 
 
 def some_keys(group: h5py.Group) -> list[str]:
-    """What a group has, with the ``*`` form where its members look like records."""
+    """Keys to suggest in an error: a group's names, after ``*/x`` forms if it holds records."""
     names = member_names(group.id)
     members = [group.get(name) for name in islice(names, 2)]
     if len(members) == 2 and all(isinstance(member, h5py.Group) for member in members):
@@ -66,6 +66,7 @@ def dataset_id(h5: h5py.File, key: str) -> h5py.h5d.DatasetID | None:
 
 
 def find(file: DataFile, key: str) -> h5py.h5d.DatasetID | h5py.Group:
+    """The dataset or group at a key, or an error that says which step of the key is wrong."""
     h5 = file.h5()
     if not file.may_change and (found := dataset_id(h5, key)):
         return found
@@ -87,6 +88,7 @@ def find(file: DataFile, key: str) -> h5py.h5d.DatasetID | h5py.Group:
 
 
 def _absent(file: DataFile, key: str, node: Any, before: list[str], rest: list[str]) -> str:
+    """The message for a key whose steps ``before`` lead to ``node``, which lacks the ``rest``."""
     message = f"there is no key {key!r} in {file.path}"
     if not isinstance(node, h5py.Group):
         return f"{message}: {'/'.join(before)!r} is not a group"

@@ -1,4 +1,4 @@
-"""When a dataset's bytes on disk are exactly what h5py would return."""
+"""The rules for whether a dataset can be read directly, giving exactly what h5py would."""
 
 import math
 from functools import lru_cache
@@ -96,7 +96,7 @@ class Extent(NamedTuple):
 def extent_of(dataset: h5d.DatasetID, file_size: int) -> Extent | None:
     """Where a dataset lies, if it is contiguous and can be read directly.
 
-    It does without h5py's wrappers, whose cost adds up over many files or members.
+    It uses h5py's low-level calls, since the others' cost adds up over many files or members.
     """
     address = dataset.get_offset()  # None for any other layout, and for external storage.
     if address is None or (dtype := _plain_type(dataset.get_type().encode())) is None:
@@ -111,5 +111,6 @@ def extent_of(dataset: h5d.DatasetID, file_size: int) -> Extent | None:
 
 @lru_cache(256)
 def _plain_type(encoded: bytes) -> np.dtype[Any] | None:
+    """NumPy's type for an encoded HDF5 type, or None if HDF5 would convert its values."""
     file_type = h5t.decode(encoded)
     return file_type.dtype if _is_plain(file_type) else None

@@ -15,7 +15,7 @@ class Lengths:
         return next(iter(self._rows.values()))
 
     def note(self, key: str, rows: list[int], last_axes: Sequence[int | None] = ()) -> None:
-        """``last_axes`` has the rows that ``axis=-1`` would give, where that could be asked for."""
+        """Record a key's rows in each file, and for an error's hint, those at ``axis=-1``."""
         self._rows[key], self._last_axes[key] = rows, last_axes or [None] * len(rows)
 
     def require_equal(self, *keys: str) -> None:

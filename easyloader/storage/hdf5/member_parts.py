@@ -67,11 +67,16 @@ def _open(scan: "Members", row: int, dtype: np.dtype[Any]) -> ChunkedArray:
 
 
 def _shapes(scan: "Members") -> Ints:
+    """A line for each member, with its shape."""
     return np.array([shape for _, shape in scan.forms], np.int64)[scan.form_numbers]
 
 
 class MemberRows(Cached):
-    """A row from each member. A whole row is cached as one entry, and boxes by the chunk."""
+    """A row from each member.
+
+    Whole rows are cached one to an entry. Boxes, and the items that ``explode`` asks for, are read
+    straight from a contiguous member, and otherwise through a cache of the members' own chunks.
+    """
 
     def __init__(
         self,
@@ -117,7 +122,7 @@ class MemberRows(Cached):
 
     @cached_property
     def _chunked(self) -> tuple[Ints, ChunkedBoxes]:
-        """Those rows, and their reader."""
+        """The rows that ``_is_chunked`` marks, and the reader of their boxes."""
         rows = np.flatnonzero(self._is_chunked)
         reader = ChunkedBoxes(self._opened(rows))
         if self._folder is not None:
@@ -134,7 +139,7 @@ class MemberRows(Cached):
             known, reader = self._chunked
             boxes = out if is_chunked.all() else np.empty_like(out[is_chunked])
             numbers = known.searchsorted(rows[is_chunked])
-            reader.read(self._loops_cache(), numbers, corners[is_chunked], boxes)
+            reader.read(self._current_cache(), numbers, corners[is_chunked], boxes)
             if boxes is not out:
                 out[is_chunked] = boxes
         for place in np.flatnonzero(~is_chunked).tolist():
@@ -154,7 +159,7 @@ class MemberRows(Cached):
 
     @cached_property
     def _items(self) -> Column | None:
-        """One column for all who explode this one, so that they share its cache."""
+        """It is made once, so that all datasets that explode this column share its cache."""
         shapes, dtype = self._shapes, self._value_type
         if not shapes.all(axis=1).any() or (shapes[:, 1:] != shapes[0, 1:]).any():
             return None

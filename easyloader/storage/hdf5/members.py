@@ -29,6 +29,7 @@ from easyloader.storage.hdf5.sliced import Stored, mend_byte_order, require_filt
 from easyloader.storage.sources import Identity
 from easyloader.threads import run_all
 
+#: So many members are read to estimate the memory that rows of text or other objects take.
 _SAMPLED = 32
 #: A smaller member is read by h5py in less time than it takes to index and decode its chunks.
 _LARGE_BYTES = 1 << 19
@@ -85,7 +86,8 @@ class Members:
         self.attributes: set[bytes] = set()
         self.paths: list[str] = []
         self.names: list[str] = []
-        #: The distinct pairs of type and shape, and which of them each member has.
+        #: The distinct pairs of type and shape. ``form_numbers`` says which each member has, and
+        #: ``addresses`` where its values are, or ``INDIRECT`` if they are not in one plain piece.
         self.forms: list[tuple[np.dtype[Any], tuple[int, ...]]] = []
         #: The identities of the other files that hold members' values.
         self._others: list[str | int] = []
@@ -127,6 +129,7 @@ class Members:
         self.form_numbers, self.addresses = np.array(form_numbers), np.array(addresses)
 
     def _indirect(self, dataset: h5d.DatasetID, path: str) -> Extent:
+        """The type and shape of a member that has no address, once it is known to be readable."""
         what, dtype, shape = f"{path!r} in {self.file.path}", dataset.dtype, dataset.shape
         if shape is None:
             raise ValueError(f"{what} is an empty dataset with no shape")
@@ -157,6 +160,7 @@ class Members:
             )
 
     def read(self, row: int) -> Array:
+        """All the values of one member, in its own type."""
         dtype, shape = self.forms[self.form_numbers[row]]
         path, address = self.paths[row], int(self.addresses[row])
         values = (np.zeros if address == INDIRECT else np.empty)(shape, dtype)
@@ -195,6 +199,7 @@ class Members:
         return own and (*own, *self.paths, *self._others)
 
     def first_with(self, form_number: int) -> str:
+        """The first member that has a form, as an error names it."""
         return (
             f"{self.paths[int((self.form_numbers == form_number).argmax())]!r} in {self.file.path}"
         )
@@ -234,6 +239,7 @@ class _MemberArray(ChunkedArray):
 
 
 def _common_type(scans: Sequence[Members]) -> np.dtype[Any]:
+    """The type that can hold the values of every member."""
     found = [
         (dtype, scan, number)
         for scan in scans

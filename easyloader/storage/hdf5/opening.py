@@ -23,7 +23,7 @@ from easyloader.storage.sources import ByteSource
 
 DataPath: TypeAlias = PathLike | h5py.File | Iterable[PathLike | h5py.File]
 
-#: From this many files, reading each once beats visiting all of them for every slab.
+#: More files than this are kept in memory if they fit, as every slab would have to visit them all.
 _MANY_FILES = 8
 
 
@@ -61,7 +61,7 @@ class FileSet:
         self.files.extend(DataFile(source, locking) for source in sources)
         if not self.files:
             raise ValueError("data_path lists no files")
-        self._holds_files = len(self.files) > _MANY_FILES and (
+        self._keeps_files_in_memory = len(self.files) > _MANY_FILES and (
             sum(file.size for file in self.files) <= budget
         )
 
@@ -84,6 +84,7 @@ class FileSet:
     def open_dataset(
         self, file: DataFile, key: str, found: h5py.h5d.DatasetID
     ) -> Column | ChunkedArray:
+        """The fastest reader of a dataset. The choice is recorded in ``read_paths``."""
         what = f"key {key!r} in {file.path}"
         file.require_own(found, what)
         home = self._home(file, found)
@@ -126,9 +127,10 @@ class FileSet:
     ) -> Column | ChunkedArray:
         spec = Spec.plain(dtype, shape[1:])
         mapped = Mapped(f"key {key!r}", source, shape[0], spec, addresses, extent_rows)
-        return Held(mapped) if self._holds_files else mapped
+        return Held(mapped) if self._keeps_files_in_memory else mapped
 
     def _home(self, file: DataFile, found: h5py.h5d.DatasetID) -> DataFile:
+        """The file that holds a dataset: this one, or the target of an external link."""
         if file.may_change or found.fileno == file.h5().id.fileno:
             return file
         linked = h5py.Dataset(found).file

@@ -1,4 +1,4 @@
-"""From paths and patterns to lists of names, in the order that people count in."""
+"""Expanding globs, and sorting names in natural order."""
 
 import errno
 import glob
@@ -25,7 +25,7 @@ def natural_order(names: Iterable[str]) -> list[str]:
 
 
 def numbered_alike(names: Sequence[str]) -> list[str]:
-    """The names that differ only in their numbers, if those are most of them."""
+    """The names that differ only in their numbers, such as r1 and r2; none unless most names do."""
     stems = [_DIGITS.sub("0", name) for name in names]
     stem, count = Counter(stems).most_common(1)[0] if names else ("", 0)
     most = count > max(len(names) / 2, 1)

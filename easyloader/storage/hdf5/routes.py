@@ -1,4 +1,4 @@
-"""Choosing, once for each dataset, the fastest way that gives h5py's bytes."""
+"""Choosing, once for each dataset, the fastest way to read it that gives what h5py would."""
 
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from easyloader.storage.hdf5.layout import (
 )
 from easyloader.storage.sources import ByteSource
 
+#: A larger chunk is not read just to check the index.
 _COMPARED_BYTES = 1 << 22
 
 
@@ -27,7 +28,10 @@ class Route(NamedTuple):
 
 
 def choose_route(dataset: h5py.Dataset, home: DataFile, what: str) -> Route:
-    """For a dataset with no extent. ``home`` is its own file, which a link may lead to."""
+    """The route for a dataset that ``extent_of`` found not to be plain and contiguous.
+
+    ``home`` is the file that holds it, which after an external link is not the one that was opened.
+    """
     require_bounded_chunks(dataset, what)
     try:
         if home.bytes is None:
@@ -56,7 +60,7 @@ def _chunked_route(dataset: h5py.Dataset, source: ByteSource) -> Route:
 
 
 def _compare_with_h5py(dataset: h5py.Dataset, index: ChunkIndex, source: ByteSource) -> None:
-    """A last guard against an index that lies in some way not yet known."""
+    """Check three chunks against h5py, in case HDF5 misreports addresses in some unknown way."""
     direct = np.flatnonzero((index.addresses != INDIRECT) & (index.sizes <= _COMPARED_BYTES))
     for chunk in {direct[0], direct[len(direct) // 2], direct[-1]} if len(direct) else ():
         corner = np.multiply(np.unravel_index(chunk, index.grid), dataset.chunks)

@@ -27,7 +27,7 @@ _SAMPLED_PLACES, _SAMPLED_ROWS = 8, 8
 
 
 def _always_skipped(dataset: h5py.Dataset, bit: int) -> bool:
-    """Whether chunks were written, all without an optional filter that their writer lacked too."""
+    """Whether every chunk skipped filter number ``bit``, as happens if the writer lacked it too."""
     masks: set[int] = set()
     dataset.id.chunk_iter(lambda chunk: masks.add(chunk.filter_mask))
     return bool(masks) and all(mask >> bit & 1 for mask in masks)
@@ -72,7 +72,7 @@ def mend_byte_order(values: Array, dtype: np.dtype[Any]) -> None:
 
 
 class Stored:
-    """A dataset, found again in each process, and the files whose change would falsify it."""
+    """A dataset that h5py reads by its key, in any process, checking that no file has changed."""
 
     def __init__(self, file: DataFile, key: str, dataset: h5py.Dataset, home: DataFile) -> None:
         self.file, self.key, self._dtype = file, key, dataset.dtype.base
@@ -92,11 +92,11 @@ class Stored:
             return dataset
 
         with self.file.naming_faults(what):
-            if self._companions.are_many:
+            if self._companions.are_too_many_to_open:
                 values = self._companions.read_in_parts(find, region)
             elif self._dtype.names and self._dtype.hasobject:
-                # Kept open, it would be shared with other openings of the file, and HDF5 crashes
-                # on variable-length fields once the first of those has been closed.
+                # This one is not kept open. HDF5 would share it with other openings of the file,
+                # and crash on its variable-length fields once the first of those was closed.
                 values = find()[region[: self._ndim]]
             else:
                 if (dataset := opened.datasets.get(self.key)) is None:

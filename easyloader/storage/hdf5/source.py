@@ -28,7 +28,7 @@ from easyloader.storage.hdf5.conventions import meaning_of
 from easyloader.storage.hdf5.conventions.anndata import sparse_shape
 from easyloader.storage.hdf5.conventions.base import Site
 from easyloader.storage.hdf5.conventions.netcdf import is_bare_dimension
-from easyloader.storage.hdf5.conventions.pytables import Unconverted, defeats_h5py
+from easyloader.storage.hdf5.conventions.pytables import Unconverted, h5py_cannot_read
 from easyloader.storage.hdf5.conventions.records import member_meanings, members_of, opaque_as_bytes
 from easyloader.storage.hdf5.files import DataFile
 from easyloader.storage.hdf5.joining import Part, as_categorical, joined, with_united_codes
@@ -42,17 +42,17 @@ from easyloader.storage.rearranged import StoredRows, along_axis, one_row_each, 
 from easyloader.tree import Tree, leaves, map_tree
 
 
-def _refine(column: Column) -> Column:
-    """Text as ``str``, and variable-length rows as ragged ones."""
+def _text_and_ragged_rows(column: Column) -> Column:
+    """Give HDF5's strings as ``str``, and its variable-length rows as ragged ones."""
     spec = column.spec
     if h5py.check_string_dtype(spec.dtype):
         return decoded(column)
     inner = None if spec.nests else ragged_type(spec.dtype)
-    return column if inner is None else _refine(ragged(column, inner, (None,)))
+    return column if inner is None else _text_and_ragged_rows(ragged(column, inner, (None,)))
 
 
-def as_users_see(column: Column) -> Tree:
-    return presentable(column, _refine)
+def _presented(column: Column) -> Tree:
+    return presentable(column, _text_and_ragged_rows)
 
 
 def csr_shape(group: h5py.Group) -> tuple[int, int] | None:
@@ -61,7 +61,11 @@ def csr_shape(group: h5py.Group) -> tuple[int, int] | None:
 
 
 class Source(FileSet):
-    """HDF5 files with the same keys, read end to end."""
+    """HDF5 files with the same keys, read end to end.
+
+    It is also the ``Reader`` that conventions are given, which ``plain``, ``members`` and
+    ``reserve`` are for.
+    """
 
     def __init__(
         self,
@@ -78,23 +82,23 @@ class Source(FileSet):
         #: What ``*`` stood for in each row, once a key has had one.
         self.member_names: list[str] | None = None
         self.lengths = Lengths([file.path for file in self.files])
-        #: Of the keys read so far: the labels of those that are coded, and how each is decoded.
+        #: For the keys read so far: the labels of those that hold codes, and how each is decoded.
         self.labels: dict[str, list[Any]] = {}
         self.summaries: dict[str, str] = {}
         #: What ``look_up`` found for a key and axis: a ``Part`` or ``Members`` for each file.
         self._found: dict[tuple[str, int], list[Any]] = {}
         #: The bytes of each key that conventions read whole.
         self._reserved: dict[str, int] = {}
-        #: Keys that name fields of one compound share its parts and its columns.
+        #: These let keys that name fields of one compound share one cache of it.
         self._compound_parts: dict[tuple[DataFile, str, int], Part] = {}
         self._compound_trees: dict[tuple[Any, ...], Tree] = {}
 
     def top_level_datasets(self) -> list[str]:
-        """The first file's datasets that hold data, which netCDF's bare dimensions do not."""
+        """The first file's top-level datasets, except netCDF dimensions that have no data."""
         return self._top_level(with_images=False)
 
     def default_keys(self) -> list[str]:
-        """The top-level datasets, and any group that stands for one."""
+        """The top-level datasets, and any top-level group of encoded images."""
         return self._top_level(with_images=True)
 
     def _top_level(self, with_images: bool) -> list[str]:
@@ -146,13 +150,13 @@ class Source(FileSet):
         self.look_up([(key, axis)])
         parts = self._found.pop((key, axis))
         if isinstance(parts[0], Members):
-            return as_users_see(self._records(key, parts, axis))
+            return _presented(self._records(key, parts, axis))
         parts = self._coded_alike(parts)
         self.summaries[key] = parts[0].meaning.summary if parts[0].meaning else ""
         stored = self._arranged(key, parts, axis)
         arrays = [one for one in stored if isinstance(one, ChunkedArray)]
-        forms = {(_exact_form(one), part.fields) for one, part in zip(arrays, parts, strict=False)}
-        if len(arrays) == len(parts) and len(forms) == 1:
+        forms = {(_row_form(one), part.fields) for one, part in zip(arrays, parts, strict=False)}
+        if len(arrays) == len(parts) and len(forms) == 1:  # All files can share one cache.
             tree, lengths = self._decoded(parts, arrays, axis), list(map(len, arrays))
         else:
             trees = [
@@ -183,13 +187,14 @@ class Source(FileSet):
         return self._members(key, [Members(file or self.files[0], key, paths, paths)])
 
     def plain(self, key: str, file: DataFile) -> Tree:
-        return as_users_see(self.stored(key, file))
+        return _presented(self.stored(key, file))
 
     def reserve(self, key: str, nbytes: int) -> bool:
         self._reserved[key] = self._reserved.get(key, 0) + nbytes
         return self._reserved[key] <= self._budget
 
     def _part(self, file: DataFile, key: str, axis: int) -> Part:
+        """One file's share of a key, which may go on into the fields of a compound."""
         with file.naming_faults(f"key {key!r}"):
             path, fields = split_fields(file.h5(), key)
             if not fields:
@@ -220,7 +225,7 @@ class Source(FileSet):
 
     def _open(self, file: DataFile, key: str, found: h5py.h5d.DatasetID) -> StoredRows:
         stored = self.open_dataset(file, key, found)
-        if isinstance(stored, SlicedDataset) and defeats_h5py(found):
+        if isinstance(stored, SlicedDataset) and h5py_cannot_read(found):
             return Unconverted(file, key, stored)
         return stored
 
@@ -238,14 +243,14 @@ class Source(FileSet):
         ]
 
     def _decoded(self, parts: Sequence[Part], stored: Sequence[StoredRows], axis: int) -> Tree:
-        """The rows of one file, or of all if one cache can hold them."""
+        """The decoded rows of one file, or of several whose stored arrays share one cache."""
         first = parts[0]
         compound = (first.file, first.path, len(parts), axis)
         if first.fields and compound in self._compound_trees:
             return first.picked(self._compound_trees[compound])
         decoders = [part.meaning.decoder if part.meaning else None for part in parts]
         column = self._column(first.path, stored)
-        tree = as_users_see(piecewise(column, list(map(len, stored)), decoders))
+        tree = _presented(piecewise(column, list(map(len, stored)), decoders))
         if first.fields:
             self._compound_trees[compound] = tree
         return first.picked(tree)
@@ -263,7 +268,10 @@ class Source(FileSet):
         return map_tree(OneRow, rows) if self._one_row_per_file else rows
 
     def _coded_alike(self, parts: list[Part]) -> list[Part]:
-        """AnnData stores text as codes only if it repeats, so one file may and the next may not."""
+        """If some files store a column as codes, turn the other files' text into codes too.
+
+        AnnData stores text as codes only if a value repeats, which differs from file to file.
+        """
         coded = [labels for part in parts if (labels := part.labels("")) is not None]
         if len(coded) in (0, len(parts)):
             return parts
@@ -284,6 +292,7 @@ class Source(FileSet):
         return list(map(alike, parts))
 
     def _coded(self, key: str, field: str, tree: Tree, parts: list[Part], rows: list[int]) -> Tree:
+        """Give a key, or one field of it, the same codes in all files, and note their labels."""
         runs = [(part.file.path, part.labels(field)) for part in parts]
         column, labels = with_united_codes(tree, runs, rows)
         if labels is not None:
@@ -291,6 +300,7 @@ class Source(FileSet):
         return column
 
     def _column(self, key: str, stored: Sequence[Any]) -> Column:
+        """One column as it is, or chunked arrays end to end behind one cache."""
         if isinstance(stored[0], Column):
             return stored[0]
         return Cached(f"key {key!r}", stored, cache_room(self._budget))
@@ -300,23 +310,16 @@ class Source(FileSet):
         return members_column(f"key {key!r}", scans, cache_room(self._budget))
 
     def _records(self, key: str, scans: list[Members], axis: int) -> Column:
+        """The column of a key with ``*``, in which each member is decoded by its own meaning."""
         if axis or self._one_row_per_file:
             option = "axis" if axis else "one_row_per_file"
             raise ValueError(f"key {key!r} has a row for each member, so {option} cannot apply")
         self.lengths.note(key, [len(scan.names) for scan in scans])
-        names = [name for scan in scans for name in scan.names]
-        if self.member_names is None:
-            self.member_names = names
-        elif names != self.member_names and not set(names).isdisjoint(self.member_names):
-            unpaired = sorted(set(names).symmetric_difference(self.member_names))
-            raise ValueError(
-                f"key {key!r} and an earlier key differ in members: {listing(unpaired)}"
-            )
-        for scan in scans:
-            opaque_as_bytes(scan)
+        self._note_member_names(key, [name for scan in scans for name in scan.names])
         agreement = Agreement(key, "members")
         lengths, decoders, runs = [], [], []
         for scan in scans:
+            opaque_as_bytes(scan)
             for length, path, meaning in member_meanings(self, scan):
                 place = f"{path!r} in {scan.file.path}"
                 agreement.checked(place, meaning)
@@ -329,12 +332,23 @@ class Source(FileSet):
             self.labels[key] = labels
         return column
 
+    def _note_member_names(self, key: str, names: list[str]) -> None:
+        """Keys are paired row by row, so two that have some members in common must have all."""
+        if self.member_names is None:
+            self.member_names = names
+        elif names != self.member_names and not set(names).isdisjoint(self.member_names):
+            unpaired = sorted(set(names).symmetric_difference(self.member_names))
+            raise ValueError(
+                f"key {key!r} and an earlier key differ in members: {listing(unpaired)}"
+            )
+
 
 def _group_refused(file: DataFile, key: str, group: h5py.Group) -> ValueError:
     inside = [f"{key.rstrip('/')}/{name}" for name in some_keys(group)]
     return ValueError(f"key {key!r} in {file.path} is a group; it has {listing(inside)}")
 
 
-def _exact_form(array: ChunkedArray) -> tuple[Any, ...]:
-    # All object types compare equal; h5py says in their metadata what they hold.
+def _row_form(array: ChunkedArray) -> tuple[Any, ...]:
+    """What arrays must have in common to share a cache."""
+    # All object types compare equal. Only their metadata, which ``descr`` shows, tells them apart.
     return array.dtype, array.shape[1:], repr(array.dtype.descr)

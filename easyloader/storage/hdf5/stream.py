@@ -18,8 +18,9 @@ import numpy as np
 from easyloader.storage.sources import ByteSource
 
 _PAGE_BYTES = 1 << 12
-#: A longer read is of values, which have a cache of their own.
+#: A longer read is taken to be of a dataset's values, which are cached elsewhere.
 _SHORT_BYTES = 1 << 16
+#: The most pages to fetch ahead at once, and to keep.
 _MOST_AHEAD, _MOST_PAGES = 64, 512
 #: A version 1 B-tree node for chunks: how it starts, its header's length and its usual capacity.
 _NODE, _NODE_HEADER_BYTES, _NODE_CHILDREN = b"TREE\x01", 24, 64
@@ -37,8 +38,11 @@ def _children(node: memoryview) -> list[int]:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """h5py holds its lock as it reads. A thread that fetches for it would wait for that lock for
-    ever, if the collector had it free one of h5py's objects."""
+    """Pause the garbage collector, which could otherwise cause a deadlock.
+
+    h5py holds its lock while it waits for our threads to fetch. If a collection on one of those
+    threads freed an h5py object, that thread would wait for the same lock.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -49,7 +53,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 class Stream(io.RawIOBase):
-    """It has no lock of its own, since h5py calls it under one."""
+    """A byte source as a file object. It needs no lock, since h5py calls it under its own."""
 
     def __init__(self, source: ByteSource) -> None:
         self._source, self._position = source, 0
@@ -83,6 +87,7 @@ class Stream(io.RawIOBase):
         return len(out)
 
     def _under(self, start: int, size: int) -> range:
+        """The pages that hold a range of bytes."""
         return range(start // _PAGE_BYTES, -(-min(start + size, self._source.size) // _PAGE_BYTES))
 
     def _cached(self, start: int, size: int) -> bytes:

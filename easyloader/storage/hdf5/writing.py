@@ -1,4 +1,4 @@
-"""Writing rows of varying shape, below the overhead and the guesses of h5py's assignment."""
+"""Writing rows with h5py's low-level calls, since assignment is slow and guesses at shapes."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def write_rows(dataset: h5py.Dataset, first: int, block: Array) -> None:
 
 
 def write_variable_rows(dataset: h5py.Dataset, first: int, rows: Sequence[Array]) -> None:
-    """Fill part of a variable-length dataset. Assigning would take equal rows for a matrix."""
+    """Fill part of a variable-length dataset. h5py would mistake equally long rows for a matrix."""
     write_rows(dataset, first, objects(map(np.ascontiguousarray, rows), (len(rows),)))
 
 

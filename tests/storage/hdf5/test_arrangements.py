@@ -44,6 +44,10 @@ def test_axis_goes_field_by_field(path):
     for keys, axis in (["x", "y"], [-1, 0]), ({0: "x", 1: "y"}, {0: 2}):
         sample = H5Dataset(path, keys, "name", axis=axis)[3]
         assert_same((sample[0], sample[1]), (VALUES[..., 3], np.ones(2)))
+    with pytest.raises(ValueError, match="same number of rows"):
+        H5Dataset(path, ["x", "x"], axis=[0, 1])
+    with pytest.raises(TypeError, match="axis must be an integer"):
+        H5Dataset(path, ["x", "y"], axis=[0, "last"])
     for axis, cause in (3, r"shape \(9, 10, 11\)"), ([0], "1 axes for 2"), ({"x": 0}, "not named"):
         with pytest.raises(ValueError, match=cause):
             H5Dataset(path, ["x", "y"], axis=axis)

@@ -98,6 +98,7 @@ def test_bad_keys_and_files_are_named_and_leave_nothing_open(path, tmp_path):
         H5Dataset(path, "x", ids="y")
     with h5py.File(path, "w") as file:
         file["link"] = h5py.ExternalLink("gone.h5", "x")
+    # The file could be written although the errors' tracebacks were still alive.
     assert missing.traceback
     assert unequal.traceback
     with pytest.raises(OSError, match=r"gone\.h5"):

@@ -1,8 +1,9 @@
 """What the programs that write HDF5 files mean by the values that they store.
 
-A convention is one function. It is shown a :class:`Site`, which is one key of one file, and returns
-a :class:`Meaning`, or None if the key is none of its business. The first to answer decides. It sees
-no other file: ``Source`` joins the files, unites their labels and compares what they must share.
+A convention is a module with a function ``meaning``. That takes a :class:`Site`, which is one key
+of one file, and returns a :class:`Meaning`, or None if the convention does not apply. The first to
+return one decides. A convention sees no other file: ``Source`` joins the files, unites their labels
+and compares what they must share.
 
 A convention runs for every key of every file, so it starts with a cheap test, such as whether the
 key has some attribute. It never unpickles or evaluates what a file holds.
@@ -25,7 +26,10 @@ _CONVENTIONS = (converted, anndata, tenx, nwb, matlab, netcdf, pytables)
 
 
 def meaning_of(site: Site) -> Meaning | None:
-    """Under ``raw``, only a group has one, since it has no rows until they are put together."""
+    """What a key means, by the first convention that applies to it.
+
+    Under ``raw`` only groups are interpreted, since a group has no rows of its own.
+    """
     if site.raw and not site.is_group:
         return None
     for convention in _CONVENTIONS:

@@ -47,7 +47,9 @@ def calendar_named(name: str | None) -> str:
 
 @dataclass(frozen=True)
 class Clock:
-    #: Both in nanoseconds. The origin, counted from 1970, may lie far beyond int64.
+    """Turns counts of a unit since an origin into NumPy's times."""
+
+    #: Both are in nanoseconds. The origin, counted from 1970, may lie far beyond int64.
     unit: int
     origin: int
     name: str = field(compare=False)
@@ -75,7 +77,7 @@ def _with_separators(compact: re.Match[str]) -> str:
 
 
 def clock_of(units: str, calendar: str, name: str) -> Clock | None:
-    """None where the counts are no real times: in a model's calendar, or in months or years."""
+    """The clock for a ``units`` attribute, or None for a model's calendar, months or years."""
     match = _SINCE.fullmatch(_COMPACT.sub(_with_separators, units.strip().lower(), count=1))
     if not match or match["unit"] not in _UNITS:
         return None

@@ -37,7 +37,7 @@ def csr_rows(site: Site, length: int, width: int) -> Column:
 
 
 def csc_rows(site: Site, length: int, width: int) -> Column:
-    """Each row of a matrix that is stored by columns is spread all over it, so it is read whole."""
+    """The rows of a CSC matrix. It is read whole, since each row is spread over all of it."""
     parts = _parts(site)
     nbytes = sum(len(part) * part.row_bytes for part in parts)
     if not site.reader.reserve(site.key, nbytes):

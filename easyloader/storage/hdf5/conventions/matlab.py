@@ -68,7 +68,7 @@ def _contents(site: Site) -> tuple[list[str | None], set[str | None]]:
 
 
 def _as_ragged(cells: Column) -> Column:
-    """Cells are ragged even if they happen to have one shape, as another file's may not."""
+    """Make cells ragged even if they all have one shape, since another file's may differ."""
     shape: list[Any] = list(cells.spec.shape)
     if cells.spec.nests:
         return cells

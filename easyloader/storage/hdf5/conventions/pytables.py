@@ -19,6 +19,7 @@ from easyloader.storage.hdf5.sliced import SlicedDataset
 
 
 def _with_bools(file_type: h5t.TypeID) -> np.dtype[Any]:
+    """NumPy's type for a stored one, with bool for each bitfield of one byte."""
     dtype = file_type.dtype
     match file_type.get_class():
         case h5t.BITFIELD if dtype.itemsize == 1:
@@ -36,7 +37,7 @@ def _has_bools(dataset: h5py.h5d.DatasetID) -> bool:
     return bool(file_type.detect_class(h5t.BITFIELD)) and not file_type.dtype.hasobject
 
 
-def defeats_h5py(dataset: h5py.h5d.DatasetID) -> bool:
+def h5py_cannot_read(dataset: h5py.h5d.DatasetID) -> bool:
     if not _has_bools(dataset):
         return False
     try:

@@ -2,7 +2,6 @@
 
 import anndata
 import h5py
-import hdf5plugin  # noqa: F401 (or h5py finds netCDF4's filters, which other tests cannot write)
 import numpy as np
 import pandas as pd
 import pytest
@@ -185,6 +184,13 @@ def test_coordinates_may_differ_along_the_rows_and_by_rounding(tmp_path, axis):
     arrays.append(field((4, 5), lat, dims).drop_vars("lat"))
     dataset = H5Dataset(*written(tmp_path, arrays, as_members=False), axis=axis)
     assert_same(dataset[:], np.concatenate([one.transpose("time", "lat") for one in arrays]))
+
+
+def test_coordinates_of_text_variables_and_remote_files_are_compared(server, tmp_path):
+    arrays = [field(lat=lat).astype(str) for lat in ([1, 2], [2, 1])]
+    written(tmp_path, arrays, as_members=False)
+    with pytest.raises(ValueError, match=r"coordinates along axis 1.* has 1 and .* has 2"):
+        H5Dataset(server.url("*.nc"), "x")
 
 
 def test_packed_coordinates_are_compared_unpacked(tmp_path):

@@ -4,7 +4,6 @@ import pickle
 import warnings
 
 import h5py
-import hdf5plugin  # noqa: F401 (or h5py finds netCDF4's filters, which other tests cannot write)
 import netCDF4
 import numpy as np
 import pytest

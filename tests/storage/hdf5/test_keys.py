@@ -7,7 +7,7 @@ import scipy.sparse
 import torch
 
 from easyloader import DataLoader, H5DataLoader, H5Dataset
-from tests.support import assert_same, ragged, write_h5
+from tests.support import assert_same, ragged, write_csr, write_h5
 
 
 @pytest.fixture
@@ -131,14 +131,6 @@ def test_a_file_that_differs_is_named(tmp_path, odd):
     write_h5(tmp_path / "odd.h5", **odd if "z" in odd else arrays | odd)
     with pytest.raises(ValueError, match=r"odd\.h5"):
         H5Dataset(tmp_path / "*.h5", ["x", "y"])
-
-
-def write_csr(path, matrix, **options):
-    with h5py.File(path, "w") as file:
-        group = file.create_group("X")
-        group.attrs.update({"encoding-type": "csr_matrix", "shape": matrix.shape})
-        for name in ("data", "indices", "indptr"):
-            group.create_dataset(name, data=getattr(matrix, name), **options)
 
 
 @pytest.mark.parametrize("options", [{}, {"compression": "gzip", "chunks": (50,)}])

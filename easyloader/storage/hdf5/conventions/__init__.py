@@ -3,7 +3,8 @@
 A convention is a module with a function ``meaning``. That takes a :class:`Site`, which is one key
 of one file, and returns a :class:`Meaning`, or None if the convention does not apply. The first to
 return one decides. A convention sees no other file: ``Source`` joins the files, unites their labels
-and compares what they must share.
+and compares what they must share. A convention that changes no value has a function ``shared``
+instead, which lists only that, and applies beside any other.
 
 A convention runs for every key of every file, so it starts with a cheap test, such as whether the
 key has some attribute. It never unpickles or evaluates what a file holds.
@@ -14,6 +15,8 @@ from dataclasses import replace
 from easyloader.storage.hdf5.conventions import (
     anndata,
     converted,
+    enums,
+    loom,
     matlab,
     netcdf,
     nwb,
@@ -32,7 +35,10 @@ def meaning_of(site: Site) -> Meaning | None:
     """
     if site.raw and not site.is_group:
         return None
-    for convention in _CONVENTIONS:
-        if (meaning := convention.meaning(site)) is not None:
-            return replace(meaning, labels={}, shared=()) if site.raw else meaning
-    return None
+    meaning = next(filter(None, (convention.meaning(site) for convention in _CONVENTIONS)), None)
+    if site.raw:
+        return meaning and replace(meaning, labels={}, shared=())
+    if site.has_peers and not site.is_group and (shared := loom.shared(site) + enums.shared(site)):
+        meaning = meaning or Meaning()
+        return replace(meaning, shared=(*meaning.shared, *shared))
+    return meaning

@@ -9,7 +9,7 @@ import xarray
 
 from easyloader import H5Dataset
 from easyloader.storage.hdf5.conventions.units import units_differ
-from tests.support import assert_same
+from tests.support import assert_same, write_h5
 
 
 def cells(path, values):
@@ -293,3 +293,33 @@ def test_a_mark_on_one_group_of_members_does_not_decide_for_the_others(path):
 def test_single_bools_of_xarray_are_bools(tmp_path):
     arguments = written(tmp_path, list(map(xarray.DataArray, (True, False))), as_members=True)
     assert_same(H5Dataset(*arguments)[:], np.array([True, False]))
+
+
+@pytest.mark.parametrize("key", ["matrix", "layers/spliced"])
+def test_loom_files_must_have_the_same_genes(tmp_path, key):
+    counts = np.arange(6).reshape(2, 3)
+    first, same, other = (
+        write_h5(tmp_path / f"{at}.loom", **{key: counts, "row_attrs/Gene": genes})
+        for at, genes in enumerate([["CD4", "CD8"], ["CD4", "CD8"], ["CD8", "CD4"]])
+    )
+    assert_same(H5Dataset([first, same], key, axis=-1)[:], np.concatenate([counts.T] * 2))
+    with pytest.raises(ValueError, match=r"genes.*0\.loom has 'CD4' and .*2\.loom has 'CD8'"):
+        H5Dataset([first, other], key, axis=-1)
+    assert len(H5Dataset([first, other], key, axis=-1, raw=True)) == 6
+    assert len(H5Dataset([first, other], key)) == 4
+
+
+@pytest.mark.parametrize("key", ["pet", "table/pet"])
+def test_enumerations_may_grow_from_file_to_file_but_not_conflict(tmp_path, key):
+    def pets(**numbers):
+        dtype, path = h5py.enum_dtype(numbers, "i1"), tmp_path / f"{''.join(numbers)}.h5"
+        values = list(numbers.values())
+        table = np.array([(value,) for value in values], [("pet", dtype)])
+        return write_h5(path, pet=np.array(values, dtype), table=table)
+
+    first = pets(cat=0, dog=1)
+    assert H5Dataset([first, pets(dog=1, eel=2)], key)[:].tolist() == [0, 1, 1, 2]
+    for other, cause in (pets(eel=0), "name for 0"), (pets(dog=2), "number for 'dog'"):
+        with pytest.raises(ValueError, match=f"files differ in the {cause}.*raw=True"):
+            H5Dataset([first, other], key)
+        assert len(H5Dataset([first, other], key, raw=True)) == 3

@@ -14,6 +14,8 @@ LARGE_BATCH_BYTES = 1 << 17
 SLAB_BYTES_A_CORE = 4 << 20
 #: From this size, a system call for each row is as fast as a mapping (U9).
 LONG_ROW_BYTES = 1 << 16
+#: So few system calls take less time than mapping a file does (U3).
+FEW_READS = 16
 #: A thread decodes this much at a time. Threads finish together only to within a task (Z2).
 TASK_BYTES = 1 << 20
 #: A smaller chunk decodes in less time than it takes to hand the GIL over (Z4).

@@ -14,7 +14,8 @@ import stat
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -24,10 +25,10 @@ from easyloader import system
 from easyloader.columns.base import Array
 from easyloader.columns.memory import Bytes
 from easyloader.errors import DataFileError
-from easyloader.order.grid import Ints
+from easyloader.order.grid import Ints, offsets_of
 from easyloader.storage.sources import MANY_IN_FLIGHT, ByteSource, Identity, merge_ranges
 from easyloader.threads import abandoned
-from easyloader.tuning import GAP_BYTES
+from easyloader.tuning import FEW_READS, GAP_BYTES
 
 #: An open file takes up to three descriptors, and the program needs its own.
 _DESCRIPTORS_PER_FILE, _MOST_OPEN = 8, 4096
@@ -66,6 +67,10 @@ def advise_ranges(descriptor: int, starts: Ints, stops: Ints) -> None:
     starts, stops = starts[ascending], stops[ascending]
     for first, end in merge_ranges(starts, stops, 4 * GAP_BYTES, int(stops.max()) + 1):
         system.will_need(descriptor, int(starts[first]), int(stops[end - 1]))
+
+
+def _joined(slices: list[slice], memory: Bytes) -> Bytes:
+    return np.frombuffer(b"".join(map(memory.data.__getitem__, slices)), np.uint8)
 
 
 class OpenFiles:
@@ -170,6 +175,19 @@ class LocalFile(ByteSource):
         data = np.empty(stop - start, np.uint8).data
         self._fill(self._open(), data, start)
         return data
+
+    def read(self, starts: Ints, stops: Ints) -> Iterator[memoryview]:
+        """Many short ranges are copied out of the mapping, which saves a system call for each."""
+        lengths = stops - starts
+        if self.in_flight == 1 and len(starts) > FEW_READS and lengths.mean() < GAP_BYTES:
+            slices = list(map(slice, starts.tolist(), stops.tolist()))
+            joined = (
+                self.with_mapping(partial(_joined, slices)) if stops.max() <= self.size else None
+            )
+            if joined is not None:
+                bounds = offsets_of(lengths).tolist()
+                return map(joined.data.__getitem__, map(slice, bounds, bounds[1:]))
+        return super().read(starts, stops)
 
     def read_into(self, starts: Sequence[int], buffers: Sequence[Bytes] | Array) -> None:
         if self.in_flight > 1 and len(starts) > 1:

@@ -12,10 +12,8 @@ from easyloader.order.grid import Grid, Ints
 from easyloader.storage.boxes import read_contiguous_boxes
 from easyloader.storage.chunks import ChunkedArray, SlicedArray
 from easyloader.storage.sources import ByteSource, Identity
-from easyloader.tuning import LONG_ROW_BYTES
+from easyloader.tuning import FEW_READS, LONG_ROW_BYTES
 
-#: Reading up to this many rows by position is faster than mapping a file for them.
-_FEW_ROWS = 16
 #: The size of the chunks of ``Held``. Seeded orders under "auto" depend on it.
 _HELD_CHUNK_BYTES = 1 << 20
 #: The same for ``Fetched``. It takes about as long to arrive as a request takes to be answered.
@@ -60,7 +58,7 @@ class Mapped(Column):
             start = self._starts.item(extent) + within * self.row_bytes
             self._source.read_into([start], [as_bytes(out)])
             return
-        copy, is_many = partial(self._gather, rows, out), len(rows) > _FEW_ROWS
+        copy, is_many = partial(self._gather, rows, out), len(rows) > FEW_READS
         if self.access is Access.READ or self._source.with_mapping(copy, open=is_many) is None:
             buffers = as_bytes(out).reshape(len(rows), -1)
             self._source.read_into(self._addresses(rows).tolist(), buffers)

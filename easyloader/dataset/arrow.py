@@ -11,6 +11,7 @@ import pyarrow.dataset
 import pyarrow.parquet
 
 from easyloader.dataset.frames import Frame
+from easyloader.dataset.series import labels_of
 from easyloader.errors import DataFileError
 from easyloader.storage.folders import files_in
 from easyloader.storage.local import Stamp
@@ -156,7 +157,7 @@ class ArrowFrame(Frame):
 
     def categories(self) -> "dict[Any, pd.Index[Any]]":
         return {
-            self.labels[place]: series.dtype.categories
+            self.labels[place]: labels_of(series.dtype, self.labels[place])
             for place, series in self._loaded.items()
             if isinstance(series.dtype, pd.CategoricalDtype)
         }

@@ -1,6 +1,6 @@
 """The ``categories`` option: columns of labels, given as int64 codes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from easyloader.columns.base import Array, Column
 from easyloader.columns.codes import Codebook, Recoding, encoded, sorted_labels
 from easyloader.columns.converted import cast
 from easyloader.columns.piecewise import Piecewise
+from easyloader.dataset.arguments import is_a
 from easyloader.dataset.labels import single_column
 from easyloader.errors import listing
 from easyloader.tree import Tree
@@ -39,12 +40,26 @@ class Categories:
         self._respelt: set[Any] = set()
         self.labels: dict[Any, pd.Index[Any]] = {}
 
-    def require_known(self, names: Any) -> None:
-        """Refuse a misspelt name. Another dataset's labels may name what this one lacks."""
+    def require_known(self, names: Any, coded_in_source: Iterable[Any] = ()) -> None:
+        """Refuse labels that were given under a name that is not among ``names``.
+
+        An entry of another dataset's ``.categories`` may name a column that this one lacks, but not
+        while a column here keeps the source's own codes, since the labels may be meant for it.
+        Such columns are those that ``apply`` has seen, and any in ``coded_in_source``.
+        """
+        unlabelled = [name for name in (*self.labels, *coded_in_source) if name not in self.asked]
         for name, given in self.asked.items():
-            if name not in names and name not in self._respelt and not _is_index(given):
+            if name in names or name in self._respelt:
+                continue
+            if not _is_from_a_dataset(name, given):
                 there = listing(dict.fromkeys(names))
                 raise ValueError(f"categories names {name!r}, but there are {there}")
+            if unlabelled:
+                raise ValueError(
+                    f"categories has labels for {name!r}, which this dataset lacks, and none for "
+                    f"{listing(unlabelled)}, whose codes could then mean other labels; give the "
+                    f"labels under the name that is used here, or leave {name!r} out"
+                )
 
     def respell(self, name: Any, means_it: Callable[[Any], bool]) -> None:
         """Have what was asked under another spelling of a name apply to the name."""
@@ -59,11 +74,11 @@ class Categories:
         """A field as it is to be given. ``own`` has its labels if it holds codes already."""
         if name not in self.asked:
             if own is not None:
-                self.labels[name] = _index(own)
+                self.labels[name] = _index(name, own)
             return field
         column = single_column(field, name)
         labels = self._labels(name, lambda: self._found(column) if own is None else own)
-        self.labels[name] = _index(labels)
+        self.labels[name] = _index(name, labels)
         codebook = Codebook(column.name, labels, self._blank_is_missing and own is None)
         if own is not None:
             return Piecewise(column, [len(column)], [Recoding(own, codebook)])
@@ -101,15 +116,14 @@ def _blocks(column: Column) -> Iterator[Array]:
         yield column.take(np.arange(start, min(start + step, len(column))))
 
 
-def _is_index(labels: Any) -> bool:
-    import pandas as pd  # Here, so that only those who need it wait for it.
+def _is_from_a_dataset(name: Any, labels: Any) -> bool:
+    """Each entry of a dataset's ``.categories`` is an index that is named after its column."""
+    return is_a(labels, "pandas", "Index") and labels.name == name
 
-    return isinstance(labels, pd.Index)
 
-
-def _index(labels: list[Any]) -> "pd.Index[Any]":
-    import pandas as pd
+def _index(name: Any, labels: list[Any]) -> "pd.Index[Any]":
+    import pandas as pd  # Imported late, because it is slow to import.
 
     # Left to itself, pandas would make NaN of None, and refuse text that is not UTF-8.
     is_plain = len(set(map(type, labels))) == 1 and not isinstance(labels[0], str | None)
-    return pd.Index(labels, dtype=None if is_plain else object, tupleize_cols=False)
+    return pd.Index(labels, dtype=None if is_plain else object, name=name, tupleize_cols=False)

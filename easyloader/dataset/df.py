@@ -68,7 +68,6 @@ class DFDataset(EasyDataset):
         refuse_loader_options(self, options)
         self._frame = frame = frame_of(df)
         categories = Categories(options.pop("categories", None))
-        categories.require_known(frame.labels)
         index, ids_named = frame.index, ids is not None and self._is_label(ids)
         if ids is None:
             is_range = is_a(index, "pandas", "RangeIndex")
@@ -81,10 +80,13 @@ class DFDataset(EasyDataset):
             places = self._parse(columns)
         used = {int(place) for field in leaves(places) for place in np.ravel(field)}
         frame.load(used)
+        own_labels = frame.categories()
+        read_as_codes = [label for label in frame.labels[sorted(used)] if label in own_labels]
+        categories.require_known(frame.labels, read_as_codes)
         coded = self._coded(categories, used)
         is_encoded = options.get("decode") is not None  # Then dtype is for the pixels.
         fields = self._fields_at(places, coded, None if is_encoded else options.pop("dtype", None))
-        labels = frame.categories() | categories.labels
+        labels = own_labels | categories.labels
         frame.load(())
         super().__init__(Contents(fields, id_values, categories=labels), **options)
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from easyloader.columns.base import Array
 from easyloader.dataset.arguments import is_a
-from easyloader.dataset.series import block_view
+from easyloader.dataset.series import block_view, labels_of
 from easyloader.errors import require
 
 
@@ -35,7 +35,7 @@ class Frame:
     def categories(self) -> "dict[Any, pd.Index[Any]]":
         """The labels of each categorical column that is at hand."""
         return {
-            label: dtype.categories
+            label: labels_of(dtype, label)
             for label, dtype in zip(self.labels, self._frame.dtypes, strict=True)
             if isinstance(dtype, pd.CategoricalDtype)
         }

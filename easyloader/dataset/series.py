@@ -45,6 +45,11 @@ def factorized(name: str, series: "pd.Series[Any]") -> tuple[Array, list[Any]]:
     return codes, present.iloc[np.unique(found, return_index=True)[1]].tolist()
 
 
+def labels_of(dtype: pd.CategoricalDtype, label: Any) -> "pd.Index[Any]":
+    """A categorical column's entry in ``.categories``: its labels, named after the column."""
+    return dtype.categories.to_flat_index().set_names([label])
+
+
 def block_view(frame: pd.DataFrame, places: list[int]) -> Array | None:
     """These columns as one array, if pandas holds them as one, of plain numbers."""
     if len(places) < 2 or places != list(range(places[0], places[-1] + 1)):

@@ -1,10 +1,13 @@
-"""Options that every backend takes for itself."""
+"""``categories``, and the other arguments that each backend has to handle itself."""
 
 import inspect
+import pickle
 
+import anndata
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from easyloader import ArrayDataset, DataLoader, DFDataset, H5Dataset
@@ -64,6 +67,36 @@ def test_bad_categories_are_named(make, categories, cause):
 def test_another_datasets_labels_may_name_what_this_one_lacks(make):
     train = make({"c": ["a", "b"], "target": ["y", "n"]}, categories={"c": True, "target": True})
     assert make({"c": ["b"]}, categories=train.categories)[0] == {"c": 1}
+    assert make({"x": [5]}, categories=train.categories)[0] == {"x": 5}
+    extended = pickle.loads(pickle.dumps(train.categories)) | {"x": True}
+    assert make({"c": ["b"], "x": [5]}, categories=extended)[0] == {"c": 1, "x": 0}
+
+
+def test_a_mistyped_name_is_refused_wherever_its_labels_come_from(make):
+    train = make({"label": [3, 7]}, categories={"label": True})
+    for labels in train.categories["label"], pd.Index([3, 7]):
+        with pytest.raises(ValueError, match="names 'lable', but there are 'label'"):
+            make({"label": [7]}, categories={"lable": labels})
+
+
+@pytest.mark.parametrize("kind", ["pandas", "arrow", "hdf5"])
+def test_a_column_never_keeps_its_own_codes_because_its_labels_have_another_name(tmp_path, kind):
+    def read(name, values, columns=None, **options):
+        frame = pd.DataFrame({name: pd.Categorical(values), "x": 5})
+        columns = columns or name
+        if kind != "hdf5":
+            return DFDataset(frame if kind == "pandas" else pa.table(frame), columns, **options)
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.h5"
+        with h5py.File(path, "w") as file:
+            anndata.io.write_elem(file, name, frame[name].array)
+            file["x"] = frame["x"]
+        return H5Dataset(path, columns, **options)
+
+    labels = read("pet", ["cat", "dog"]).categories
+    with pytest.raises(ValueError, match=r"labels for 'pet'.* none for 'animal'"):
+        read("animal", ["dog"], categories=labels)
+    assert read("animal", ["dog"], categories={"animal": labels["pet"]})[0] == 1
+    assert read("animal", ["dog"], "x", categories=labels)[0] == 5
 
 
 def test_codes_can_join_a_matrix_and_rows_of_labels_keep_their_shape():

@@ -29,7 +29,7 @@ from easyloader.order import splits
 from easyloader.order.grid import Grid, Ints
 from easyloader.order.mixing import Window
 from easyloader.order.orders import Grains, Order, Whole
-from easyloader.order.seeds import Seed, draw_key, is_distributed, key_of, permutation, settle
+from easyloader.order.seeds import Seed, draw_key, key_of, permutation, settle
 from easyloader.order.windows import window_rows
 from easyloader.storage.ledger import DEFAULT_BUDGET, Ledger
 from easyloader.tree import Tree, leaves, map_tree
@@ -336,7 +336,7 @@ class EasyDataset(Dataset[Any]):
 
         Args:
             fractions: Shares that add up to 1, or numbers of rows that add up to the length.
-            seed: Fixes the split.
+            seed: Fixes the split. None means 0 too, so that ranks and resumed runs agree.
             shuffle: False cuts in source order.
             stratify: A column's name, or a class for each row, to keep in proportion in each part.
             groups: A column's name, or a group for each row. No group lies on two sides, so
@@ -349,15 +349,13 @@ class EasyDataset(Dataset[Any]):
             return [self._over(part) for part in parts]
         order = self._in_source_order()
         shares = splits.split_shares(fractions, len(order))
-        if seed is None and shuffle:
-            seed = 0 if is_distributed() else draw_key()
         spans, source_groups = self._spans(order), None
         if spans and groups is not None and self._is_name(groups):
             source_groups = codes_of(as_array(whole(self._by_source_row(groups))))
         parts = splits.split(
             Grains(order, Grid.regular(len(order), 1) if self._is_auto else self._table.grid),
             shares,
-            key_of(seed, "split") if shuffle and seed is not None else None,
+            key_of(0 if seed is None else seed, "split") if shuffle else None,
             classes=self._codes(stratify, "stratify", order),
             groups=self._codes(groups, "groups", order),
             spans=spans,

@@ -49,6 +49,17 @@ def test_auto_samples_the_same_runs_from_any_storage_and_still_shuffles_chunks(v
     assert (np.diff(np.reshape(samples[0], (-1, 32))) == 1).all()
 
 
+@pytest.mark.parametrize("cut", [lambda rows: rows, lambda rows: rows.patches(2)])
+def test_an_unseeded_split_is_the_same_on_every_rank_and_in_every_run(monkeypatch, cut):
+    def test_rows(**options):
+        return cut(ArrayDataset(np.zeros((99, 3)))).split([0.8, 0.2], **options)[1].ids.tolist()
+
+    # Lightning's first rank runs the script before WORLD_SIZE is set, and the others after.
+    first_rank, next_run = test_rows(seed=None), test_rows(seed=None)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert first_rank == next_run == test_rows(seed=None) == test_rows(seed=0)
+
+
 FRAME = pd.DataFrame({"x": np.arange(1000), "patient": np.arange(1000) // 10})
 USES = {
     "groups": lambda dataset, given: dataset.split([0.5, 0.5], groups=given),

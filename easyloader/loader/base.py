@@ -275,8 +275,9 @@ class EasyDataLoader(DataLoader[Batch]):
         epoch = whole_number("epoch", epoch, minimum=0)
         if (cursor := self._history.current()) is not None:
             cursor.settle()
-            cursor.is_over = True
         self._progress.set_epoch(epoch)
+        if cursor is not None:
+            cursor.is_over = True
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as small, plain data."""
@@ -288,7 +289,7 @@ class EasyDataLoader(DataLoader[Batch]):
             return cursor.state().to_dict()
         sampling = self._bare_sampling()
         facts = {} if sampling is None else fingerprint(sampling, sampling.ordering)
-        return replace(progress.blank(), loader=facts).to_dict()
+        return replace(progress.state_between_loops(), loader=facts).to_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Have the next loop resume from a state, without reading the batches before it.

@@ -4,8 +4,10 @@
 workers, so that a loader can still say where a loop was that has been left.
 """
 
+import weakref
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import torch
@@ -19,10 +21,16 @@ from easyloader.loader.state import State
 from easyloader.order.seeds import draw_key
 from easyloader.order.shares import Leg
 
+_serials = count()
+
 
 class Cursor:
     def __init__(self, loader: Any, sampling: Sampling, progress: Progress) -> None:
-        self.sampling, self.ordering, self._progress = sampling, sampling.ordering, progress
+        self.sampling, self.ordering = sampling, sampling.ordering
+        # The progress may refer to this cursor, and a cycle would keep the dataset's files open.
+        self._progress: Progress = weakref.proxy(progress)
+        #: Tells which of two loops was opened first.
+        self.serial = next(_serials)
         self._generator, self._persistent = loader.generator, loader.persistent_workers
         #: How many batches torch would have asked the sampler for before delivering one.
         self.lookahead: int = loader.num_workers * (loader.prefetch_factor or 0)
@@ -38,7 +46,7 @@ class Cursor:
         self._epoch: Epoch | None = None
         self._resumed: State | None = None
         # A resumed loop must not repeat draws, and only its first batch shows if it is one.
-        self._is_deferred = progress.pending is not None
+        self._is_deferred = progress.resumable is not None
         if not self._is_deferred:
             self._draw_as_iter_does()
 
@@ -69,7 +77,7 @@ class Cursor:
         This waits for the first batch, since frameworks set the epoch after calling ``iter``.
         """
         if self._number is None:
-            self._number, resumed = self._progress.begin_epoch(counts=self.ordering is not None)
+            self._number, resumed = self._progress.begin_epoch(self)
             if resumed is not None:
                 self._resumed, self.position = resumed, resumed.batch
                 self._draws = Draws(resumed.draws)
@@ -125,4 +133,4 @@ class Cursor:
             checksum=epoch.checksum(self.position) if isinstance(epoch, Streamed) else None,
             loader=self._fingerprint,
         )
-        return self._progress.stamped(state)
+        return self._progress.with_counts(state)

@@ -1,75 +1,109 @@
-"""A loader's count of epochs, and the state that its next loop is to resume from.
+"""A loader's count of epochs, and the saved state that its next loop is to resume from.
 
-Frameworks call ``set_epoch`` on the sampler and never on the loader, so where the sampler has an
-epoch, that is the count.
+Frameworks call ``set_epoch`` on the sampler and never on the loader, so if the sampler has an
+``epoch``, that attribute is the count.
+
+A loaded state goes to the first loop that asks for a batch. That loop may be only a peek, as in
+``next(iter(loader))``, but a training loop that is left after one batch looks just the same, and
+must be followed by a new epoch. So the next loop gets the state again only if something shows that
+it is meant to run the saved epoch: the epoch was set back, or the loop was opened before the peek.
 """
 
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from easyloader.loader.samplers import OwnSampler
 from easyloader.loader.state import State
+
+if TYPE_CHECKING:
+    from easyloader.loader.cursor import Cursor
 
 
 class Progress:
     def __init__(self, sampler: Any) -> None:
         self.sampler = sampler
         has_epoch = isinstance(getattr(sampler, "epoch", None), int)
-        self._is_steered = has_epoch and hasattr(sampler, "set_epoch")
-        self._clock = sampler if self._is_steered else SimpleNamespace(epoch=0)
-        #: How far a resumed run is ahead of a framework that counts from 0 again.
-        self._lead = 0
+        self._sampler_counts = has_epoch and hasattr(sampler, "set_epoch")
+        self._counter = sampler if self._sampler_counts else SimpleNamespace(epoch=0)
+        #: What to add to the count, for a framework that starts a resumed run at epoch 0 again.
+        self._offset = 0
+        #: A state that was loaded, and that no loop has taken yet.
         self.pending: State | None = None
+        #: The state that the latest loop resumed from, and that loop's cursor.
+        self._resumed: tuple[State, Cursor] | None = None
         #: Whether persistent workers have their seed, which torch draws only once.
         self.workers_seeded = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "workers_seeded": False}
+        return {**vars(self), "workers_seeded": False, "_resumed": None}
 
     @property
     def upcoming(self) -> int:
         """The epoch of the next loop."""
-        return int(self._clock.epoch + self._lead)
+        return int(self._counter.epoch + self._offset)
+
+    @property
+    def resumable(self) -> State | None:
+        """The loaded state, unless a loop has gone further into it than a peek would."""
+        if self._resumed is None:
+            return self.pending
+        state, cursor = self._resumed
+        return state if cursor.position <= state.batch + 1 and not cursor.is_over else None
 
     def set_epoch(self, epoch: int) -> None:
-        if self.pending is not None and self.pending.epoch != epoch:
-            self.pending = None
-        self._lead = 0
+        """Pick the next loop's epoch, and drop a loaded state that is from another."""
+        state = self.resumable
+        self.pending = state if state is not None and state.epoch == epoch else None
+        self._resumed, self._offset = None, 0
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
-        if not self._is_steered:
-            self._clock.epoch = epoch
+        if not self._sampler_counts:
+            self._counter.epoch = epoch
 
     def load(self, state: State) -> None:
         self.workers_seeded = state.workers_seeded
-        if state.spent and not self._is_steered:  # Nothing will come to say that it is over.
+        if state.spent and not self._sampler_counts:
+            # A framework cannot tell this sampler that the epoch is over, so move on now.
             state = State(state.epoch + 1, state.workers_seeded, loader=state.loader)
-        self.pending = state
-        if self._is_steered:
+        self.pending, self._resumed = state, None
+        if self._sampler_counts:
             self.set_epoch(state.epoch)
         else:
-            self._clock.epoch = state.epoch
+            self._counter.epoch = state.epoch
 
-    def begin_epoch(self, counts: bool) -> tuple[int, State | None]:
-        """The epoch of a loop that is beginning, and the state that it is to resume from.
-
-        Our own sampler is moved on only if the loop ``counts``, by not iterating over it.
-        """
-        told, pending, self.pending = self._clock.epoch, self.pending, None
-        if pending is not None and told <= pending.epoch:
-            self._lead = pending.epoch - told
+    def begin_epoch(self, cursor: "Cursor") -> tuple[int, State | None]:
+        """The epoch of a loop that is beginning, and the mid-epoch state that it resumes from."""
+        is_first = self.pending is not None
+        state = self.pending or self._state_after_peek(cursor)
+        count, self.pending, self._resumed = self._counter.epoch, None, None
+        if state is not None and count <= state.epoch:
+            self._offset = state.epoch - count
         else:
-            pending = None
-        if not self._is_steered or (counts and isinstance(self._clock, OwnSampler)):
-            self._clock.epoch = told + 1 + (0 if pending is None else pending.taken)
-        return told + self._lead, pending if pending and pending.draws is not None else None
+            state = None
+        # Our sampler moves its own count on if the loop iterates over it.
+        bypasses_own_sampler = isinstance(self._counter, OwnSampler) and cursor.ordering is not None
+        if not self._sampler_counts or bypasses_own_sampler:
+            self._counter.epoch = count + 1 + (0 if state is None else state.taken)
+        if state is None or state.draws is None:
+            return count + self._offset, None
+        if is_first:
+            self._resumed = state, cursor
+        return state.epoch, state
 
-    def blank(self) -> State:
-        """The state between two loops."""
+    def _state_after_peek(self, cursor: "Cursor") -> State | None:
+        """The state that a peek took, if this loop is meant to run the saved epoch."""
+        if self._resumed is None or (state := self.resumable) is None:
+            return None
+        _, peek = self._resumed
+        if not self._sampler_counts and cursor.serial < peek.serial:
+            self._counter.epoch = state.epoch
+        return state if self.upcoming == state.epoch else None
+
+    def state_between_loops(self) -> State:
         return State(self.upcoming, self.workers_seeded)
 
-    def stamped(self, state: State) -> State:
-        """A running loop's state, with what the loader has counted beside it."""
+    def with_counts(self, state: State) -> State:
+        """A running loop's state, completed with what only the loader knows."""
         taken = max(self.upcoming - state.epoch - 1, 0)
         return replace(state, workers_seeded=self.workers_seeded, taken=taken)

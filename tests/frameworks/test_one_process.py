@@ -86,6 +86,20 @@ def test_lightning_resumes_from_the_checkpoints_of_a_resumed_run(tmp_path, first
         assert fit(f"from-{step}", tmp_path / f"resumed/step={step}.ckpt") == unbroken[step:]
 
 
+@pytest.mark.parametrize("dataset", [ArrayDataset(np.arange(12)), list(range(12))], ids=type)
+def test_a_callback_that_peeks_leaves_lightnings_resumed_epoch_whole(tmp_path, dataset):
+    class Peek(L.Callback):
+        def on_train_start(self, trainer, _):
+            next(iter(trainer.train_dataloader))
+
+    def fit(callback, checkpoint=None):
+        loader = DataLoader(dataset, 2, True)
+        return fitted(loader, callback, checkpoint=checkpoint, max_epochs=1).seen
+
+    unbroken = fit(ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=2, save_top_k=-1))
+    assert fit(Peek(), tmp_path / "step=2.ckpt") == unbroken[2:]
+
+
 class Validating(Recorder):
     def val_dataloader(self):
         return [0]

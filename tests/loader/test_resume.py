@@ -163,3 +163,42 @@ def test_a_sampler_that_cannot_be_replayed_is_reported():
     other.load_state_dict(loader.state_dict())
     with pytest.warns(UserWarning, match="did not repeat"):
         next(iter(other))
+
+
+def state_after_two_batches(loader):
+    """The state, and the batches that follow it in this epoch."""
+    batches = iter(loader)
+    listed(itertools.islice(batches, 2))
+    return loader.state_dict(), listed(batches)
+
+
+@pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
+@pytest.mark.parametrize("is_opened_first", [False, True])
+def test_a_peek_leaves_the_saved_place_to_the_loop_that_is_meant_for_it(settings, is_opened_first):
+    state, rest = state_after_two_batches(make(**settings()))
+    resumed = make(**settings())
+    resumed.load_state_dict(state)
+    loop = iter(resumed) if is_opened_first else resumed
+    assert next(iter(resumed)).tolist() == rest[0]
+    if not is_opened_first:
+        resumed.set_epoch(0)
+    elif hasattr(resumed.sampler, "set_epoch"):  # As Lightning does.
+        resumed.sampler.set_epoch(0)
+    assert listed(loop) == rest
+    assert len(listed(resumed)) == len(resumed)
+
+
+def test_a_resumed_loop_that_is_left_after_one_batch_is_followed_by_the_next_epoch():
+    loader, resumed = (make(shuffle=True, shuffle_seed=0) for _ in range(2))
+    state, rest = state_after_two_batches(loader)
+    resumed.load_state_dict(state)
+    assert listed(itertools.islice(resumed, 1)) == rest[:1]
+    assert listed(resumed) == listed(loader)
+
+
+def test_a_resumed_loop_that_ends_after_one_batch_was_no_peek():
+    loader, resumed = (make(batch_size=9, **SETTINGS["distributed sampler"]()) for _ in range(2))
+    state, rest = state_after_two_batches(loader)
+    resumed.load_state_dict(state)
+    assert len(rest) == 1
+    assert [listed(resumed), listed(resumed)] == [rest, listed(loader)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, cast
 
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, Sampler, SequentialSampler
@@ -40,6 +40,20 @@ from easyloader.order.seeds import Seed, is_distributed, settle
 from easyloader.signatures import redirects
 
 Batch = TypeVar("Batch", covariant=True)
+Value = TypeVar("Value")
+
+
+class _assignable_property(Generic[Value]):
+    """A property that gives way to an instance's own attribute of the same name.
+
+    A subclass that was written for torch's loader may use our properties' names for its own ends.
+    """
+
+    def __init__(self, getter: Callable[[Any], Value]) -> None:
+        self._getter, self.__doc__ = getter, getter.__doc__
+
+    def __get__(self, loader: Any, owner: type | None = None) -> Value:
+        return cast(Value, self) if loader is None else self._getter(loader)
 
 
 class EasyDataLoader(DataLoader[Batch]):
@@ -229,7 +243,7 @@ class EasyDataLoader(DataLoader[Batch]):
         self._foreign_loops = getattr(sampling.sampler, "foreign_loops", 0)
         return Loop(self, Cursor(self, sampling, self._progress), options.collation_of(self))
 
-    @property
+    @_assignable_property
     def is_sliced(self) -> bool:
         """Whether the next loop reads whole batches, and not row by row."""
         sampling = self._sampling()
@@ -259,12 +273,12 @@ class EasyDataLoader(DataLoader[Batch]):
             )
         return sampling.table, sampling.table.order.rows()
 
-    @property
+    @_assignable_property
     def index(self) -> Array:
         """The latest loop's source positions, in delivery order; at first, the dataset's."""
         return _read_only(self._latest_rows()[1])
 
-    @property
+    @_assignable_property
     def ids(self) -> Array:
         """The IDs of the latest loop's rows, in delivery order; at first, the dataset's."""
         table, rows = self._latest_rows()

@@ -344,21 +344,28 @@ def test_a_samplers_error_is_raised_and_never_ends_the_epoch_in_silence(kind, nu
 @pytest.mark.parametrize("is_set_first", [False, True])
 def test_a_subclass_keeps_attributes_that_are_named_like_our_options(is_set_first):
     own = {"transform": lambda batch: batch[0] * 2, "device": "cpu", "rank": 3, "weights": "mine"}
+    own |= {"ids": [7], "index": 0, "is_sliced": "never"}
+
+    def assign(loader):
+        for name, value in own.items():
+            setattr(loader, name, value)
 
     def subclass(base):
         class Doubling(base):
             def __init__(self, dataset):
-                vars(self).update(own if is_set_first else {})
+                if is_set_first:
+                    assign(self)
                 super().__init__(dataset, batch_size=3)
-                vars(self).update({} if is_set_first else own)
+                if not is_set_first:
+                    assign(self)
 
             def __iter__(self):
                 return map(self.transform, super().__iter__())
 
             def output(self):
-                return self.device, self.rank, self.weights
+                return {name: getattr(self, name) for name in own}
 
         return Doubling(tensors(8))
 
     assert_same(list(subclass(DataLoader)), list(subclass(data.DataLoader)))
-    assert subclass(DataLoader).output() == ("cpu", 3, "mine")
+    assert subclass(DataLoader).output() == own

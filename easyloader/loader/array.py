@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from easyloader.dataset import ArrayDataset, EasyDataset
+from easyloader.dataset import ArrayDataset
 from easyloader.loader.base import EasyDataLoader
-from easyloader.loader.building import dataset_from
+from easyloader.loader.building import dataset_and_options
 from easyloader.signatures import forwards_to
 
 
@@ -16,7 +16,7 @@ class ArrayDataLoader(EasyDataLoader[Any]):
 
     dataset: ArrayDataset
 
-    @forwards_to(EasyDataset.__init__, EasyDataLoader.__init__)
+    @forwards_to(ArrayDataset.__init__, EasyDataLoader.__init__)
     def __init__(
         self,
         arrays: Any = None,
@@ -26,5 +26,5 @@ class ArrayDataLoader(EasyDataLoader[Any]):
         dataset: ArrayDataset | None = None,
         **options: Any,
     ) -> None:
-        options |= {"dataset": dataset, "shuffle": shuffle}
-        super().__init__(dataset_from(ArrayDataset, options, arrays=arrays, ids=ids), **options)
+        source = {"arrays": arrays, "ids": ids}
+        super().__init__(shuffle=shuffle, **dataset_and_options(ArrayDataset, dataset, source, options))

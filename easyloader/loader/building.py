@@ -1,6 +1,5 @@
-"""Sharing one constructor's options between a dataset and its loader."""
+"""Dividing the options of ``ArrayDataLoader`` and its kin between the dataset and the loader."""
 
-from collections.abc import Callable
 from typing import Any
 
 from easyloader.compat import lightning
@@ -8,24 +7,37 @@ from easyloader.dataset import EasyDataset
 from easyloader.loader.base import EasyDataLoader
 from easyloader.signatures import options_of
 
-_DATASET_OPTIONS = {option.name for option in options_of(EasyDataset.__init__)}
-_LOADER_OPTIONS = {"dataset", *(option.name for option in options_of(EasyDataLoader.__init__))}
+_LOADER_OPTIONS = {option.name for option in options_of(EasyDataLoader.__init__)}
 
 
-def dataset_from(build: Callable[..., EasyDataset], options: dict[str, Any], **source: Any) -> Any:
-    """Build a dataset from its share of the options, which are taken out."""
-    own = {name: options.pop(name) for name in _DATASET_OPTIONS & options.keys()}
-    if unknown := options.keys() - _LOADER_OPTIONS:
+def dataset_and_options(
+    kind: type[EasyDataset],
+    built: EasyDataset | None,
+    source: dict[str, Any],
+    options: dict[str, Any],
+) -> dict[str, Any]:
+    """The arguments for ``EasyDataLoader``: a dataset, and the options that it did not take.
+
+    Args:
+        kind: The class of dataset to build.
+        built: The dataset that the user gave in place of its data, if any.
+        source: The dataset's positional arguments by name, the first of which is the data.
+        options: Keywords for the dataset and for the loader.
+    """
+    names = {option.name for option in options_of(kind.__init__)}
+    if unknown := options.keys() - names - _LOADER_OPTIONS:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    (first, data), given = next(iter(source.items())), options.pop("dataset")
-    if (data is None) == (given is None):
-        raise TypeError(f"give {first}, or a dataset that is already built, but not both")
-    if given is None:
+    data_name = next(iter(source))
+    if (source[data_name] is None) == (built is None):
+        raise TypeError(f"give {data_name}, or a dataset that is already built, but not both")
+    if built is not None:
+        names.discard("shuffle_seed")  # The loader takes this one too.
+    for_dataset = {name: value for name, value in source.items() if value is not None}
+    for_dataset |= {name: value for name, value in options.items() if name in names}
+    for_loader = {name: value for name, value in options.items() if name not in names}
+    if (original := lightning.loader_being_rebuilt()) is not None:
         # Lightning's copy must have the rows of the original, which may have been sampled since.
-        original = lightning.loader_being_rebuilt()
-        return build(**source, **own) if original is None else original.dataset
-    if "shuffle_seed" in own:
-        options["shuffle_seed"] = own.pop("shuffle_seed")
-    if own:
-        raise TypeError(f"{min(own)} has no effect on a dataset that is already built")
-    return given
+        return {"dataset": original.dataset, **for_loader}
+    if built is not None and for_dataset:
+        raise TypeError(f"{min(for_dataset)} has no effect on a dataset that is already built")
+    return {"dataset": kind(**for_dataset) if built is None else built, **for_loader}

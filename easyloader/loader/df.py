@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from easyloader.dataset import DFDataset, EasyDataset
+from easyloader.dataset import DFDataset
 from easyloader.loader.base import EasyDataLoader
-from easyloader.loader.building import dataset_from
+from easyloader.loader.building import dataset_and_options
 from easyloader.signatures import forwards_to
 
 
@@ -16,7 +16,7 @@ class DFDataLoader(EasyDataLoader[Any]):
 
     dataset: DFDataset
 
-    @forwards_to(EasyDataset.__init__, EasyDataLoader.__init__)
+    @forwards_to(DFDataset.__init__, EasyDataLoader.__init__)
     def __init__(
         self,
         df: Any = None,
@@ -27,7 +27,5 @@ class DFDataLoader(EasyDataLoader[Any]):
         dataset: DFDataset | None = None,
         **options: Any,
     ) -> None:
-        options |= {"dataset": dataset, "shuffle": shuffle}
-        super().__init__(
-            dataset_from(DFDataset, options, df=df, columns=columns, ids=ids), **options
-        )
+        source = {"df": df, "columns": columns, "ids": ids}
+        super().__init__(shuffle=shuffle, **dataset_and_options(DFDataset, dataset, source, options))

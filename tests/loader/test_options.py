@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils import data
 
-from easyloader import ArrayDataLoader, ArrayDataset, Column, DataLoader
+from easyloader import ArrayDataLoader, ArrayDataset, Column, DataLoader, H5DataLoader
 from tests.support import build, rows_of
 
 
@@ -135,6 +135,14 @@ def test_bad_options_are_named(options, cause):
 def test_a_datasets_option_is_sent_to_the_dataset():
     with pytest.raises(TypeError, match="grain_size is an option of the dataset"):
         DataLoader(ArrayDataset(np.arange(3)), grain_size=2)
+
+
+def test_a_dataset_that_is_already_built_takes_no_more_options(tmp_path):
+    dataset = build("contiguous", tmp_path, 3)
+    assert rows_of(H5DataLoader(dataset=dataset, batch_size=2)) == [0, 1, 2]
+    for name, value in {"keys": "x", "ids": "y", "raw": True, "dtype": "f8"}.items():
+        with pytest.raises(TypeError, match=f"{name} has no effect"):
+            H5DataLoader(dataset=dataset, **{name: value})
 
 
 def test_weights_stay_with_their_rows():

@@ -1,4 +1,4 @@
-"""What error messages share."""
+"""The library's exception, and helpers that check arguments and word error messages."""
 
 import importlib
 import operator
@@ -15,6 +15,7 @@ class DataFileError(OSError, ValueError):
 
 
 def listing(names: Collection[Any]) -> str:
+    """Names for an error message, cut short if there are many."""
     shown = ", ".join(repr(name) for name in islice(names, _MOST_LISTED)) or "nothing"
     hidden = len(names) - _MOST_LISTED
     return f"{shown} and {hidden} more" if hidden > 0 else shown

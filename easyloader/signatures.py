@@ -1,4 +1,4 @@
-"""Options are declared once, yet show in the signature of everything that takes them."""
+"""Decorators for constructors that pass their options on, so that each is declared only once."""
 
 import inspect
 from collections.abc import Callable
@@ -18,7 +18,10 @@ def options_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def forwards_to(*targets: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Spell out ``**options``, for ``help()`` and for frameworks that rebuild objects."""
+    """Replace ``**options`` in a function's signature with the options of the targets.
+
+    ``help()`` then lists them, and Lightning needs them there to rebuild a loader.
+    """
 
     def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
@@ -37,7 +40,7 @@ def forwards_to(*targets: Callable[..., Any]) -> Callable[[Function], Function]:
 
 
 def redirects(target: Callable[..., Any], advice: str) -> Callable[[Function], Function]:
-    """Answer an option that only the target takes with an error that says where it goes."""
+    """Raise a ``TypeError`` with this advice for an option that only the target takes."""
 
     def decorate(function: Function) -> Function:
         own = inspect.signature(function).parameters

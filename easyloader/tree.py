@@ -1,4 +1,8 @@
-"""Fields nest as tuples and dicts; anything else is a leaf."""
+"""Walking nested containers.
+
+A dataset's fields form a *tree* of plain tuples and dicts, in which anything else is a leaf.
+``map_nested`` is for batches that the user's code has made, which may be in any container.
+"""
 
 import copy
 import dataclasses
@@ -31,9 +35,10 @@ def leaves(tree: Tree) -> Iterator[Any]:
 
 
 def zip_tree(tree: Tree, sequences: Iterator[Iterable[Any]], lists: bool = False) -> Iterator[Any]:
-    """Trees like this one, whose leaves come from one sequence each, in the order of ``leaves``.
+    """Like ``zip`` over the sequences, but each item has the structure of ``tree``.
 
-    With ``lists``, they have lists for tuples.
+    There is one sequence for each leaf, in the order of ``leaves``. With ``lists``, the items have
+    lists where the tree has tuples.
     """
     if type(tree) is tuple:
         zipped = zip(*[zip_tree(node, sequences, lists) for node in tree])  # noqa: B905

@@ -39,14 +39,15 @@ def _as_text(label: Any) -> str:
 
 
 def _spelled_as(own: Sequence[Any], labels: Sequence[Any]) -> list[Any]:
-    """``own``, with text for its numbers and numbers for its text where ``labels`` has only that.
+    """``own``, with 1 changed to "1", or the reverse, where ``labels`` has only the other form.
 
-    Whether a file holds the label 1 or "1" depends on what other labels it happens to have.
+    Whether a file stores a label as a number or as text depends on its other labels, so two files
+    can differ in this and still mean the same.
     """
     known = set(labels)
     if known.issuperset(own):
         return list(own)
-    twins = {
+    by_text = {
         (_as_text(one), isinstance(one, str)): one
         for one in labels
         if isinstance(one, str | int | float) and not is_missing(one)
@@ -57,15 +58,16 @@ def _spelled_as(own: Sequence[Any], labels: Sequence[Any]) -> list[Any]:
             return label
         if str(label) in known:
             return str(label)
-        return twins.get((_as_text(label), not isinstance(label, str)), label)
+        return by_text.get((_as_text(label), not isinstance(label, str)), label)
 
     return list(map(spelled, own))
 
 
 def united(label_lists: Sequence[list[Any]]) -> list[Any]:
-    """Labels for all of some files: those of a file that has them all, or else all, sorted.
+    """One list of labels for several files.
 
-    If some are numbers and some are text, all become text.
+    It is a file's own list if that has every label, and otherwise all the labels, sorted. If some
+    are numbers and some are text, all become text.
     """
     distinct = dict.fromkeys(label for labels in label_lists for label in labels)
     texts = [label for label in distinct if isinstance(label, str)]
@@ -81,7 +83,10 @@ def united(label_lists: Sequence[list[Any]]) -> list[Any]:
 
 
 class Codebook:
-    """The code of each label. If the labels hold None, its code is that of every other value."""
+    """Looks up the codes of labels.
+
+    If the labels hold None, its code is also given to every missing or unknown value.
+    """
 
     def __init__(self, name: str, labels: Sequence[Any], blank_is_missing: bool = False) -> None:
         self.name, self.labels = name, labels
@@ -94,7 +99,7 @@ class Codebook:
             self._codes.setdefault("", self._codes[None])
 
     def look_up(self, values: Sequence[Any]) -> Array:
-        """The code of each value, which is below -1 where it has none."""
+        """The code of each value, or ``_UNKNOWN`` where it has none."""
         codes = self._codes
         try:
             found = np.array([codes.get(value, _UNKNOWN) for value in values], _INT64)
@@ -122,7 +127,7 @@ class Codebook:
 
 
 class Recoding:
-    """A decoder from codes that stand for some labels to a codebook's."""
+    """Translates the codes that a file stores, which stand for ``labels``, into a codebook's."""
 
     dtype = _INT64
 

@@ -9,6 +9,6 @@ from easyloader.compat.callers import find_caller
 
 
 def is_dealing() -> bool:
-    """Whether the caller is a sampler whose rows Accelerate will deal out, so it must give all."""
+    """Whether Accelerate is calling a sampler to deal its batches out to the ranks itself."""
     dealers = "BatchSamplerShard.", "DataLoaderDispatcher."
     return any(find_caller(("accelerate",), dealer) for dealer in dealers)

@@ -1,13 +1,13 @@
-"""Finding out which framework is calling, where it passes nothing that would tell."""
+"""Looking up the call stack for a framework, where its arguments do not show that it is calling."""
 
 import sys
 from types import FrameType
 
 
 def find_caller(packages: tuple[str, ...], function: str, depth: int = 12) -> FrameType | None:
-    """The nearest running function of some packages whose qualified name starts like this.
+    """The frame of the nearest caller in these packages whose name starts with ``function``.
 
-    Frameworks call within ``depth`` frames of the code that asks.
+    Only the latest ``depth`` frames are searched.
     """
     frame: FrameType | None = sys._getframe(1)
     for _ in range(depth):

@@ -39,7 +39,10 @@ def _undisturbed(generator: torch.Generator) -> Iterator[None]:
 
 
 class Draws:
-    """Draws and remembers or, given an earlier record, replays without moving any generator."""
+    """Makes an epoch's random draws and records them.
+
+    Given an earlier record, it replays that instead, and leaves every generator as it was.
+    """
 
     def __init__(self, record: list[Any] | None = None) -> None:
         self.replays = record is not None
@@ -47,13 +50,14 @@ class Draws:
         self._unused = iter(record or ())
 
     def key(self, generator: torch.Generator | None) -> int:
+        """Draw a seed from the generator, or from the global one."""
         if self.replays:
             return int(next(self._unused))
         self._draws.append(draw_key(generator))
         return int(self._draws[-1])
 
     def using(self, generator: torch.Generator | None, draw: Callable[[], Result]) -> Result:
-        """Call a function that may draw from the generator, or from the global one."""
+        """Call a function that may draw from a generator, recording that generator's state."""
         generator = generator or torch.default_generator
         if not self.replays:
             before = generator.get_state()

@@ -37,7 +37,11 @@ def unrecorded(loader: Any) -> Iterator[None]:
 
 
 def set_sampler(batch_sampler: Any, sampler: Any) -> None:
-    """In a hook Lightning records a plain assignment, and repeats it over its own new sampler."""
+    """Set a batch sampler's sampler without Lightning noticing.
+
+    In a hook it records plain assignments and repeats them on its copy, which would overwrite the
+    sampler that it gave that copy.
+    """
     object.__setattr__(batch_sampler, "sampler", sampler)
 
 
@@ -49,7 +53,7 @@ def is_worker_seeder(function: Any) -> bool:
 
 
 def predicting_batch_sampler(batch_sampler: Any) -> BatchSampler | None:
-    """What is inside ``Trainer.predict``'s wrapper, which tells writers which rows went by."""
+    """The batch sampler that ``Trainer.predict`` has wrapped to track indices, if this is that."""
     inner = getattr(batch_sampler, "_batch_sampler", None)
     return inner if type(inner) is BatchSampler else None
 

@@ -1,7 +1,7 @@
-"""Seeing through torch's dataset classes to the columns underneath.
+"""Making a ``Table`` of any map-style dataset, such as a ``TensorDataset`` or a ``Subset``.
 
-Only what is known to give torch's very batches is sliced. For anything else the table has no
-fields, and says why.
+A dataset is sliced only if that is known to give exactly torch's batches.
+For any other, the table has no fields, and says why.
 """
 
 import weakref
@@ -30,6 +30,7 @@ from easyloader.vectorize.values import is_ordinary
 
 _READING_METHODS = ("__getitem__", "__getitems__", "__len__")
 _LAYOUT = attrgetter("shape", "dtype", "requires_grad")
+#: For each ``Subset``: its dataset's length, a copy of its indices, and those as an array.
 _converted: weakref.WeakKeyDictionary[Any, tuple[int, list[int], Ints | None]] = (
     weakref.WeakKeyDictionary()
 )
@@ -39,7 +40,7 @@ _converted: weakref.WeakKeyDictionary[Any, tuple[int, list[int], Ints | None]] =
 class Needs:
     """What a loader asks of a table."""
 
-    #: The user's code gets samples, so these must have the very types that indexing gives.
+    #: The user's code gets samples, so these must have exactly the types that indexing gives.
     exact_samples: bool = False
     #: A dataset's own ``__getitem__`` may be run by the batch.
     vectorize: bool = False
@@ -73,6 +74,7 @@ def table_of(dataset: Any, needs: Needs = Needs()) -> Table | None:
 
 
 def _reads_as(dataset: Any, base: type) -> bool:
+    """Whether a dataset is of this class, and overrides none of the methods that read it."""
     return isinstance(dataset, base) and all(
         getattr(type(dataset), name, None) is getattr(base, name, None)
         and name not in vars(dataset)
@@ -85,6 +87,7 @@ def _own_code(dataset: Any) -> str:
 
 
 def _of_own_code(dataset: Any, needs: Needs) -> Table:
+    """A table that does by the batch what the dataset's own ``__getitem__`` does by the row."""
     if not needs.vectorize:
         raise _Unsliced(f"{_own_code(dataset)}, and vectorize is False")
     if needs.edited_in_workers:
@@ -141,7 +144,10 @@ def positions_in(indices: Any, length: int) -> Ints | None:
 
 
 def index_type_of(indices: Any) -> Callable[[int], Any] | None:
-    """What makes of a position the object that these indices hold for it, if anything does."""
+    """The type of these indices' items, such as ``int`` or ``np.int64``, as a constructor.
+
+    None if they are of mixed types, are not integers, or include a negative one.
+    """
     if type(indices) is torch.Tensor:
         is_plain = indices.dtype is torch.int64 and indices.is_cpu and indices.ndim == 1
         return torch.tensor if is_plain and index_type_of(indices.numpy()) else None
@@ -157,7 +163,10 @@ def index_type_of(indices: Any) -> Callable[[int], Any] | None:
 
 
 def _subset_positions(subset: Any, length: int) -> Ints | None:
-    """Comparing a long list with a copy is ten times faster than converting it again."""
+    """A ``Subset``'s indices as positions; None if they are not plain integers in range.
+
+    A list is converted only if it has changed, since comparing it is ten times faster.
+    """
     indices = subset.indices
     if type(indices) is not list or type(subset) is not Subset:
         return positions_in(indices, length)
@@ -179,6 +188,7 @@ def _of_subset(subset: Any, needs: Needs) -> Table:
 
 
 def _parts(datasets: Sequence[Any], needs: Needs) -> list[Table]:
+    """The tables inside a ``ConcatDataset`` or ``StackDataset``, which must all be sliced."""
     tables = []
     needs = replace(needs, memory_budget=max(1, needs.memory_budget // max(1, len(datasets))))
     for dataset in datasets:
@@ -194,6 +204,7 @@ def _parts(datasets: Sequence[Any], needs: Needs) -> list[Table]:
 def _combined(
     whole: Any, tables: list[Table], fields: Tree, ids: Column, order: Order, grid: Grid
 ) -> Table:
+    """The table of a dataset that is made of others, with the settings that it takes from them."""
     windows = [table.auto_window for table in tables if table.auto_window]
     seeds = {table.shuffle_seed for table in tables} - {None}
     return Table(

@@ -17,9 +17,10 @@ def set_workers_dataset(dataset: Any) -> None:
 
 
 def kept_workers(loader: DataLoader[Any]) -> Any:
+    """The loader's persistent workers, whether torch's or ours; None if it has none."""
     return loader._iterator
 
 
 def keep_workers(loader: DataLoader[Any], workers: Any) -> None:
-    """Persistent workers live for as long as they are kept here. Lightning clears it at its end."""
+    """Keep persistent workers where torch does, so that Lightning can shut them down too."""
     loader._iterator = workers

@@ -1,4 +1,4 @@
-"""A whole epoch of one of torch's own samplers at once, from the very draws that it would make."""
+"""Computing a whole epoch of one of torch's samplers at once, with the draws that it would make."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,13 +22,15 @@ from easyloader.order.shares import Shard, Shares
 
 
 class Drawn(NamedTuple):
+    """One epoch of a sampler."""
+
     positions: Ints
     #: What the sampler draws as it runs out, which moves its generator.
     last_draw: Callable[[], Any] | None = None
 
 
 def covers(sampler: Any, length: int) -> bool:
-    """Whether this is torch's sequential, random or distributed sampler, over so many rows."""
+    """Whether this is torch's sequential, random or distributed sampler, over all the rows."""
     kind = type(sampler)
     if kind is SequentialSampler:
         return len(sampler) == length

@@ -1,4 +1,4 @@
-"""What the backends share in reading their arguments."""
+"""Handling of arguments that ``ArrayDataset``, ``DFDataset`` and ``H5Dataset`` share."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ LOADER_OPTIONS = (
 
 
 def is_a(given: Any, module: str, kind: str) -> bool:
-    """``isinstance`` for an optional library, which is loaded already if the answer is yes."""
+    """``isinstance`` for a class of an optional library, without importing that library."""
     return isinstance(given, getattr(sys.modules.get(module), kind, ()))
 
 
@@ -37,7 +37,10 @@ def refuse_loader_options(dataset: object, options: Mapping[str, Any]) -> None:
 
 
 def lists_names(given: Any, rows: int, exists: Callable[[str], bool]) -> bool:
-    """Whether an argument such as ``stratify`` names several columns, and lists no values."""
+    """Whether an argument such as ``stratify`` is a list of column names, not a value for each row.
+
+    Only one of the names has to exist, so that a mistyped one gets an error that names it.
+    """
     return (
         isinstance(given, list)
         and len(given) != rows
@@ -48,6 +51,6 @@ def lists_names(given: Any, rows: int, exists: Callable[[str], bool]) -> bool:
 
 
 def combinations(columns: Sequence[Column]) -> Column:
-    """Rows that are equal just where those of all these columns are."""
+    """One column whose rows are equal exactly where those of all these columns are."""
     codes = [codes_of(as_array(whole(column))) for column in columns]
     return ArrayColumn(" and ".join(column.name for column in columns), np.column_stack(codes))

@@ -16,6 +16,7 @@ from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budge
 from easyloader.dataset.categories import Categories
 from easyloader.dataset.labels import id_column, is_name, single_column
 from easyloader.dataset.on_disk import OnDisk, is_on_disk
+from easyloader.dataset.per_field import named_fields
 from easyloader.dataset.table import closed_on_failure
 from easyloader.dataset.tensors import tensor_column
 from easyloader.errors import listing
@@ -35,15 +36,13 @@ def _in_memory(name: str, array: Any) -> Tree:
     if isinstance(array, torch.Tensor):
         return tensor_column(name, array)
     array = np.asarray(array)
-    return (
-        object_column(name, array)
-        if array.dtype == object
-        else presentable(ArrayColumn(name, array))
-    )
+    if array.dtype == object:
+        return object_column(name, array)
+    return presentable(ArrayColumn(name, array))
 
 
 def _from_list(name: str, items: Any) -> Tree:
-    """Nested lists of one shape are an array, as to NumPy; others are ragged."""
+    """Nested lists become one array if they have one shape, as in NumPy, and else ragged rows."""
     field = _in_memory(name, as_array(items))
     if (
         field.spec.nests
@@ -65,7 +64,10 @@ def _field(name: str, array: Any, on_disk: OnDisk) -> Tree:
 
 
 def _labels_as_given(name: str, array: Any) -> Column | None:
-    """Python's objects, before None becomes empty text and a mixture of types is refused."""
+    """An array of Python objects that ``categories`` names, unconverted; None for any other.
+
+    The usual conversion would turn None into empty text, and refuse labels of mixed types.
+    """
     if isinstance(array, Column | Mapping) or hasattr(array, "tocsr") or is_on_disk(array):
         return None
     labels = as_array(array)
@@ -78,7 +80,7 @@ def _fields(arrays: Any, on_disk: OnDisk, categories: Categories) -> Tree:
         labels = _labels_as_given(name, array) if key in categories.asked else None
         return categories.apply(key, _field(name, array, on_disk) if labels is None else labels)
 
-    # One of SciPy's formats is a dict.
+    # SciPy's DOK matrix is a dict, but it is one array.
     if hasattr(arrays, "tocsr") or not isinstance(arrays, Mapping | list | tuple):
         categories.require_known([0])
         return field(0, "the array", arrays)
@@ -121,9 +123,9 @@ class ArrayDataset(EasyDataset):
     def _named(self, name: Any) -> Column:
         if isinstance(name, list):
             return combinations([self._named(one) for one in name])
-        named = dict(enumerate(self._arrays)) if isinstance(self._arrays, tuple) else self._arrays
-        if not isinstance(named, dict):
+        if isinstance(self._arrays, Column):
             return super()._named(name)
+        named = named_fields(self._arrays)
         if name not in named:
             raise ValueError(f"there is no array {name!r}; there are {listing(named)}")
         return single_column(named[name], name)

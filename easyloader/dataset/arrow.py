@@ -25,6 +25,8 @@ _NULLABLE = {
 
 
 class ArrowSource(Protocol):
+    """A table whose columns can be read one by one."""
+
     schema: pa.Schema
 
     def read(self, names: list[str]) -> pa.Table:
@@ -51,7 +53,7 @@ class HuggingFace:
 
 
 class Parquet:
-    """A file, or a folder of them with the columns of them all and ``convert``'s order."""
+    """A Parquet file, or a folder of them as one table that has the columns of every file."""
 
     def __init__(self, path: Any) -> None:
         self._path = os.path.abspath(os.path.expanduser(path))
@@ -90,7 +92,7 @@ class Parquet:
             raise DataFileError(f"{self._path} cannot be read: {error}") from None
 
     def _in_order(self, dataset: Any) -> Any:
-        """Arrow alone would read ``part-10`` before ``part-2``."""
+        """The files in natural order, since Arrow would read ``part-10`` before ``part-2``."""
         root, parts = Path(self._path), dataset.fragments
         if root.is_dir():
             places = {root / name: place for place, name in enumerate(files_in(root))}
@@ -100,7 +102,11 @@ class Parquet:
         )
 
     def _refuse_distant_times(self, names: list[str]) -> None:
-        """Arrow wraps Spark's INT96 times round in silence where nanoseconds cannot hold them."""
+        """Raise if one of Spark's INT96 times does not fit in nanoseconds.
+
+        Arrow's reader lets such a time overflow in silence. Its cast does check, so the column is
+        read in microseconds and then cast.
+        """
         times = [name for name in names if pa.types.is_timestamp(self.schema.field(name).type)]
         coarse = self._open("us") if times else None
         for name in times:
@@ -153,7 +159,7 @@ class ArrowFrame(Frame):
         return (self._loaded if place in self._loaded else self._read([place]))[place]
 
     def block(self, places: list[int]) -> None:
-        return None
+        return None  # Arrow keeps each column apart.
 
     def categories(self) -> "dict[Any, pd.Index[Any]]":
         return {

@@ -1,4 +1,4 @@
-"""What every dataset does, whatever holds its rows."""
+"""The base class of every dataset: indexing, sampling, splitting and cutting up its rows."""
 
 import copy
 import math
@@ -50,6 +50,7 @@ class DatasetOptions(TypedDict, total=False):
 
 
 def budget_in(options: DatasetOptions) -> int:
+    """The ``memory_budget`` among some options, which may be written as a float such as 1e9."""
     budget: Any = options.get("memory_budget", DEFAULT_BUDGET)
     is_float = isinstance(budget, float) and math.isfinite(budget)
     return whole_number("memory_budget", int(budget) if is_float else budget)
@@ -57,7 +58,7 @@ def budget_in(options: DatasetOptions) -> int:
 
 @dataclass(frozen=True)
 class Contents:
-    """All that a backend builds."""
+    """The columns that a subclass has built from its source, for :class:`EasyDataset`."""
 
     #: A column, or a tuple or dict of them.
     fields: Tree
@@ -72,7 +73,7 @@ class Contents:
 
 
 class EasyDataset(Dataset[Any]):
-    """Rows in an order: the base of every dataset here.
+    """The base class of this library's datasets, which holds some rows in some order.
 
     Indexing follows NumPy's rules over the current order, and gives arrays that the caller owns.
 
@@ -134,13 +135,16 @@ class EasyDataset(Dataset[Any]):
             size = whole_number('grain_size, if not "auto",', grain_size)
             grid, window = Grid.regular(length, size), None
         self._file_lengths = contents.file_lengths or [length]
+        #: For windows, how far each extends from the source row that stands for it.
         self._reach = Reach()
         #: For patches and exploded rows, the dataset that they were cut from.
         self._origin: Origin | None = None
         self._sample_seed = settle(sample_seed) or 0
-        self._samples = self._shuffles = 0
+        self._samples_drawn = self._shuffles_drawn = 0
+        #: The rows that ``sample`` draws from, and whether ``shuffle()`` gave them their order.
         self._all = Whole(length) if contents.rows is None else contents.rows
         self._all_is_shuffled = False
+        #: ``index``, ``grain_index`` and ``ids``, once they have been asked for.
         self._listed: dict[str, Array] = {}
         self._table = Table(
             fields, contents.ids, self._all, grid, window, settle(shuffle_seed),
@@ -154,11 +158,11 @@ class EasyDataset(Dataset[Any]):
         raise ValueError(f"there is no column {name!r}; give one value for each row")
 
     def _by_source_row(self, name: Any) -> Column:
-        """A named column with a value for each of the rows that windows cover."""
+        """A named column, numbered as the rows that ``_spans`` refers to."""
         return self._named(name)
 
     def _column(self, name: Any) -> Column:
-        """A named column with a value for each of this dataset's own source rows."""
+        """A named column, with a value for each patch or item if the rows have been cut up."""
         return self._named(name) if self._origin is None else self._origin.named(name)
 
     def _spans(self, order: Order) -> splits.Coverage | None:
@@ -186,6 +190,7 @@ class EasyDataset(Dataset[Any]):
         return sample if table.process is None else table.process(sample)
 
     def _select(self, index: Any) -> Any:
+        """Indexing by anything but a plain integer: a slice, a mask, or an array of positions."""
         table = self._table
         if isinstance(index, tuple):
             raise IndexError("a dataset has one axis; index its rows first, then the arrays")
@@ -222,6 +227,7 @@ class EasyDataset(Dataset[Any]):
             return Samples(table, rows, table.take(rows))
 
     def _listing(self, name: str, make: Callable[[], Array]) -> Array:
+        """A read-only array that is made once for each order."""
         if name not in self._listed:
             self._listed[name] = make()
             self._listed[name].flags.writeable = False
@@ -252,19 +258,26 @@ class EasyDataset(Dataset[Any]):
         self._table, self._listed = replace(self._table, order=order, is_shuffled=is_shuffled), {}
 
     def _in_source_order(self) -> Order:
+        """The current rows, sorted. If none is left out, ``_all`` often spares the sort."""
         order = self._table.order
         return (self._all if len(order) == len(self._all) else order).sorted()
 
     def _over(self, order: Order, is_shuffled: bool = False) -> Self:
+        """A new dataset of these rows, over the same storage."""
         other = copy.copy(self)
         other._all, other._all_is_shuffled = order, is_shuffled
         other._reorder(order, is_shuffled)
         return other
 
-    def _values(self, given: Any, what: str, order: Order | None = None) -> Array:
-        """A named column's values, or those listed for ``ds[:]``, for each row of an order."""
+    def _values(self, given: Any, what: str, order: Order) -> Array:
+        """The value of an argument such as ``groups`` for each row of an order.
+
+        Args:
+            given: A column's name, or a value for each row of ``ds[:]``.
+            what: The argument's name, for errors.
+            order: The current order, its rows rearranged, or all the rows that it was sampled from.
+        """
         current = self._table.order
-        order = current if order is None else order
         if self._is_name(given):
             return as_array(self._column(given).take(order.rows()))
         refuse_after_shuffle(self._table.is_shuffled, what)
@@ -280,6 +293,7 @@ class EasyDataset(Dataset[Any]):
         return aligned
 
     def _is_name(self, given: Any) -> bool:
+        """Whether an argument such as ``groups`` names columns, as opposed to listing values."""
         return is_name(given)
 
     def _codes(self, given: Any, what: str, order: Order) -> Ints | None:
@@ -289,10 +303,10 @@ class EasyDataset(Dataset[Any]):
         """Put the grains in a new random order."""
         table = self._table
         seed = table.shuffle_seed
-        key = draw_key() if seed is None else key_of(seed, "shuffle", self._shuffles)
+        key = draw_key() if seed is None else key_of(seed, "shuffle", self._shuffles_drawn)
         grains = Grains(self._in_source_order(), table.grid)
         self._reorder(grains.take(permutation(len(grains), key)), is_shuffled=True)
-        self._shuffles += 1
+        self._shuffles_drawn += 1
 
     def sample(
         self, sample_fraction: float, subsample: bool = False, *, stratify: Any = None
@@ -308,12 +322,12 @@ class EasyDataset(Dataset[Any]):
         fraction = splits.exact_fraction("sample_fraction", sample_fraction)
         population = (self._table.order if subsample else self._all).sorted()
         classes = self._codes(stratify, "stratify", population)
-        table, key = self._table, key_of(self._sample_seed, "sample", self._samples)
+        table, key = self._table, key_of(self._sample_seed, "sample", self._samples_drawn)
         if self._is_auto:
             self._reorder(splits.sample_runs(population, len(table.ids), fraction, key, classes))
         else:
             self._reorder(splits.sample(Grains(population, table.grid), fraction, key, classes))
-        self._samples += 1
+        self._samples_drawn += 1
 
     def subset(self, positions_or_mask: Any) -> Self:
         """A new dataset of these rows of the current order, over the same storage."""
@@ -422,7 +436,8 @@ class EasyDataset(Dataset[Any]):
         """
         pieces = cut_patches(self._table, size, stride, at, axes, corners)
         patches = dataset_of(pieces, self, Origin, self._resources.ledger, grain_size=1)
-        # No grain would help patches. With a window set, loaders neither look for nor advise one.
+        # Grains would not make patches faster. A window of one row mixes nothing, but it keeps
+        # loaders from advising grain_size="auto".
         patches._table, patches._is_auto = replace(patches._table, auto_window=Window(1)), False
         return patches
 

@@ -22,7 +22,7 @@ _STEP_BYTES = 1 << 24
 
 
 class Categories:
-    """What the option asks for, and the labels of each column that has been coded so far.
+    """Applies the option column by column, and collects the labels for ``dataset.categories``.
 
     Args:
         option: The user's dict, or None.
@@ -62,7 +62,7 @@ class Categories:
                 )
 
     def respell(self, name: Any, means_it: Callable[[Any], bool]) -> None:
-        """Have what was asked under another spelling of a name apply to the name."""
+        """If the option has an entry whose key ``means_it``, apply that entry to ``name``."""
         if name in self.asked:
             return
         for spelling in filter(means_it, list(self.asked)):
@@ -71,13 +71,16 @@ class Categories:
             return
 
     def apply(self, name: Any, field: Tree, own: list[Any] | None = None) -> Tree:
-        """A field as it is to be given. ``own`` has its labels if it holds codes already."""
+        """The field as codes if the option names it, and otherwise unchanged.
+
+        If the source stores the field as codes already, ``own`` has the labels that they stand for.
+        """
         if name not in self.asked:
             if own is not None:
                 self.labels[name] = _index(name, own)
             return field
         column = single_column(field, name)
-        labels = self._labels(name, lambda: self._found(column) if own is None else own)
+        labels = self._labels(name, lambda: self._distinct_values(column) if own is None else own)
         self.labels[name] = _index(name, labels)
         codebook = Codebook(column.name, labels, self._blank_is_missing and own is None)
         if own is not None:
@@ -91,6 +94,7 @@ class Categories:
         return cast(ArrayColumn(column.name, held), np.dtype(np.int64))
 
     def _labels(self, name: Any, values: Callable[[], list[Any]]) -> list[Any]:
+        """The labels that the option gives or, for True, the column's ``values``, sorted."""
         given = self.asked[name]
         if given is True:
             return sorted_labels(values())
@@ -101,7 +105,7 @@ class Categories:
             )
         return given.tolist() if hasattr(given, "tolist") else list(given)
 
-    def _found(self, column: Column) -> list[Any]:
+    def _distinct_values(self, column: Column) -> list[Any]:
         found: set[Any] = set()
         for block in _blocks(column):
             for values in block.ravel() if column.spec.nests else [block]:

@@ -10,17 +10,17 @@ from easyloader.columns.arrays import Counting
 from easyloader.columns.base import Column, Kind
 from easyloader.columns.composed import Concatenated, Lookup
 from easyloader.columns.images import Images, file_bytes
-from easyloader.dataset.per_field import are_integers, per_field
+from easyloader.dataset.per_field import are_integers, described, per_field
 from easyloader.order.grid import offsets_of
 from easyloader.tree import Tree, leaves, map_tree
 
 _SIGNATURES = b"\xff\xd8\xff", b"\x89PNG"
-#: So many rows are looked at to tell images from other bytes, since a few may be damaged.
+#: How many rows are looked at to tell images from other bytes. One alone might be damaged.
 _PROBES = 5
 
 
 def with_images(fields: Tree, decode: Any, ids: Column) -> Tree:
-    """The fields, decoded as asked. All images among them then give their IDs in errors."""
+    """The fields, decoded as asked. ``ids`` lets errors name an image that cannot be decoded."""
     wanted = per_field(fields, decode, "decode", _is_size)
     if decode is True or _is_size(decode):
         chosen = _image_fields(list(leaves(fields)))
@@ -56,16 +56,18 @@ def _holds_images(column: Column) -> bool:
 
 
 def _image_fields(columns: list[Column]) -> list[Column]:
-    """The fields that ``decode`` is meant for when it does not say."""
+    """The fields that a single value of ``decode`` applies to: those that hold images."""
     of_bytes = list(filter(_is_bytes, columns))
     found = [*filter(_is_decoded, columns), *filter(_holds_images, of_bytes)]
     if not found and len(of_bytes) != 1:
-        forms = "; ".join(f"{column.name} is {column.spec}" for column in columns)
-        raise ValueError(f"decode finds no field that holds JPEG or PNG files: {forms}")
+        raise ValueError(
+            f"decode finds no field that holds JPEG or PNG files: {described(columns)}"
+        )
     return found or of_bytes
 
 
 def _decoded(column: Column, wanted: Any, ids: Column) -> Column:
+    """One column, decoded if ``wanted`` or if its source marks it as images."""
     size = (int(wanted[0]), int(wanted[1])) if _is_size(wanted) else None
     if size is None and not isinstance(wanted, bool | None):
         raise ValueError(f"decode must be True or a size (height, width), not {wanted!r}")

@@ -63,7 +63,7 @@ class DFDataset(EasyDataset):
     def __init__(
         self, df: Any, columns: Any = None, ids: Any = None, **options: Unpack[DatasetOptions]
     ) -> None:
-        from easyloader.dataset.frames import frame_of  # Here, so that only frames wait for pandas.
+        from easyloader.dataset.frames import frame_of  # Late, as pandas is slow to import.
 
         refuse_loader_options(self, options)
         self._frame = frame = frame_of(df)
@@ -91,7 +91,7 @@ class DFDataset(EasyDataset):
         super().__init__(Contents(fields, id_values, categories=labels), **options)
 
     def _coded(self, categories: Categories, used: set[int]) -> dict[int, Column]:
-        """By their places, the columns that ``categories`` turns into codes."""
+        """The columns that ``categories`` turns into codes, by their places in the frame."""
         from easyloader.dataset.series import factorized
 
         coded = {}
@@ -104,6 +104,8 @@ class DFDataset(EasyDataset):
         return coded
 
     def _fields_at(self, places: Tree, coded: dict[int, Column], dtype: Any) -> Tree:
+        """The fields, cast and copied out of the frame."""
+
         def build(in_blocks: bool) -> Tree:
             fields = map_tree(partial(self._field_at, coded=coded, in_blocks=in_blocks), places)
             return map_tree(_converted, with_dtypes(fields, dtype))
@@ -111,10 +113,11 @@ class DFDataset(EasyDataset):
         if dtype is not None:
             with suppress(ValueError):
                 return build(in_blocks=True)
-        # Column by column, a cast that fails names the column at fault.
+        # If casting a whole block failed, go column by column, so that the error names one.
         return build(in_blocks=dtype is None)
 
     def _is_label(self, given: Any) -> bool:
+        """Whether this is one column's label. A tuple is one only if the frame has it."""
         if isinstance(given, tuple):
             return any(isinstance(label, tuple) and label == given for label in self._frame.labels)
         return is_name(given)
@@ -139,6 +142,7 @@ class DFDataset(EasyDataset):
     def _field_at(
         self, places: int | list[int], coded: dict[int, Column], in_blocks: bool
     ) -> Column:
+        """One column, or a matrix. ``in_blocks`` allows a view of a block that pandas holds."""
         from easyloader.dataset.series import series_column
 
         frame = self._frame

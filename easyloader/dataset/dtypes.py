@@ -11,36 +11,23 @@ from easyloader.columns.casts import checked_cast
 from easyloader.columns.composed import Channels, Stacked
 from easyloader.columns.converted import cast
 from easyloader.columns.times import with_missing_times
+from easyloader.dataset.per_field import zip_fields
 from easyloader.dataset.tensors import NUMPY_TYPES, TensorColumn, as_tensor, tensor_column
-from easyloader.errors import listing
 from easyloader.tree import Tree, map_tree
 
 
 def with_dtypes(fields: Tree, dtype: Any) -> Tree:
+    """The fields, cast as asked. One type for them all skips those that are not numbers."""
     if dtype is None:
         return fields
-    if isinstance(dtype, Mapping):
-        if not isinstance(fields, dict):
-            raise ValueError("dtype is a dict, but the fields are not named by one")
-        if unknown := [key for key in dtype if key not in fields]:
-            raise ValueError(
-                f"dtype names {listing(unknown)}, but the fields are {listing(fields)}"
-            )
-        return {key: _named_cast(field, dtype.get(key)) for key, field in fields.items()}
-    if isinstance(dtype, list | tuple):
-        listed = list(fields.values()) if isinstance(fields, dict) else fields
-        listed = [listed] if isinstance(listed, Column) else listed
-        if len(dtype) != len(listed):
-            raise ValueError(f"dtype lists {len(dtype)} types for {len(listed)} fields")
-        casts = tuple(map(_named_cast, listed, dtype))
-        if isinstance(fields, dict):
-            return dict(zip(fields, casts, strict=True))
-        return casts[0] if isinstance(fields, Column) else casts
+    if isinstance(dtype, Mapping | list | tuple):
+        return zip_fields(_named_cast, fields, dtype, "dtype")
     target = _numeric_type(dtype)
     return map_tree(lambda column: _cast(column, target) if _is_numeric(column) else column, fields)
 
 
 def _named_cast(field: Tree, dtype: Any) -> Tree:
+    """A field that the user gave a type of its own, and that must therefore be numeric."""
     if dtype is not None and isinstance(field, Column) and not _is_numeric(field):
         advice = "; categories turns text into codes" if field.spec.kind is Kind.TEXT else ""
         raise ValueError(f"{field.name} is {field.spec}, so it cannot be cast to {dtype}{advice}")
@@ -53,6 +40,7 @@ def _is_numeric(column: Column) -> bool:
 
 
 def _numeric_type(dtype: Any) -> np.dtype[Any] | torch.dtype:
+    """The type in NumPy's terms and in native byte order, unless only torch has it."""
     if isinstance(dtype, torch.dtype):
         if dtype in NUMPY_TYPES or dtype.is_floating_point:
             return NUMPY_TYPES.get(dtype, dtype)
@@ -70,7 +58,7 @@ def _cast(column: Column, dtype: np.dtype[Any] | torch.dtype) -> Column:
         return with_missing_times(part, nearest) if nearest.kind == "f" else part
 
     if isinstance(column, Stacked | Channels):
-        # Each part goes straight to the type, not by way of the others'.
+        # Cast each part directly, since promoting them to a common type first could round them.
         column = type(column)(list(map(with_gaps, column.parts)), nearest)
     return cast(with_gaps(column), dtype)
 

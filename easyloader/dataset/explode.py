@@ -9,6 +9,7 @@ from easyloader.columns.base import Column
 from easyloader.columns.boxes import Boxes, Cuts, Renumbered
 from easyloader.columns.composed import Lookup
 from easyloader.dataset.labels import is_name
+from easyloader.dataset.per_field import described, named_fields
 from easyloader.dataset.pieces import Origin, Pieces, common_extents, owners_in_order, repeated
 from easyloader.dataset.table import Table
 from easyloader.errors import listing
@@ -18,16 +19,16 @@ from easyloader.tree import Tree, leaves, map_tree
 
 
 def explode_rows(table: Table, repeat: Any) -> Pieces:
-    """The argument is that of ``EasyDataset.explode``."""
-    is_whole = _marked(table.fields, [repeat] if is_name(repeat) else list(repeat))
-    pairs = zip(table.columns, is_whole, strict=True)
-    may_be_cut = [_has_items(column) and not whole for column, whole in pairs]
+    """The items of a table's rows. ``repeat`` is as for ``EasyDataset.explode``."""
+    is_repeated = _named_columns(table.fields, [repeat] if is_name(repeat) else list(repeat))
+    pairs = zip(table.columns, is_repeated, strict=True)
+    may_be_cut = [_has_items(column) and not repeats for column, repeats in pairs]
     candidates = list(compress(table.columns, may_be_cut))
     if not candidates:
-        forms = "; ".join(f"{column.name} is {column.spec}" for column in table.columns)
-        raise ValueError(f"no field is left with an axis to explode: {forms}")
+        raise ValueError(f"no field is left with an axis to explode: {described(table.columns)}")
     rows = table.order.sorted().rows()
     shapes = {column: column.shapes(rows) for column in candidates}
+    # The numeric fields decide how many items a row has, if there are any.
     leading = [column for column in candidates if not _is_text(column)] or candidates
     try:
         lengths = common_extents(table, rows, [(one, shapes[one][:, :1]) for one in leading])
@@ -55,17 +56,16 @@ def _is_text(column: Column) -> bool:
     return isinstance(column.spec.dtype, np.dtype) and column.spec.dtype.kind in "OUST"
 
 
-def _marked(fields: Tree, names: list[Any]) -> list[bool]:
+def _named_columns(fields: Tree, names: list[Any]) -> list[bool]:
     """For each column, whether it lies under one of these keys or positions."""
-    listed = (fields,) if isinstance(fields, Column) else fields
-    named = listed if isinstance(listed, dict) else dict(enumerate(listed))
+    named = named_fields(fields)
     if unknown := [name for name in names if name not in named]:
         raise ValueError(f"repeat names {listing(unknown)}, but the fields are {listing(named)}")
     return [key in names for key, field in named.items() for _ in leaves(field)]
 
 
 def _items(column: Column, cuts: Cuts, shapes: Ints) -> Column:
-    """Straight from the column's own column of items, if it has one, and otherwise as boxes."""
+    """A column's items: read directly if it stores them end to end, or else cut from its rows."""
     items = column.items()
     if items is None:
         return Boxes(column, cuts, shapes, {0: 1}, squeeze=True)
@@ -77,7 +77,7 @@ def _items(column: Column, cuts: Cuts, shapes: Ints) -> Column:
 
 
 class ExplodedOrigin(Origin):
-    """A named column is exploded too if it has an item for each new row, and else is repeated."""
+    """Explodes a named column too if it has an item for each new row, and otherwise repeats it."""
 
     def is_cut(self, column: Column) -> bool:
         if not _has_items(column):

@@ -23,7 +23,7 @@ class Frame:
         self.labels, self.index = frame.columns, frame.index
 
     def load(self, places: Iterable[int]) -> None:
-        """A hint that these columns are about to be asked for, and no longer the last ones."""
+        """Read these columns ahead of ``series``, and forget any that were loaded before."""
 
     def series(self, place: int) -> "pd.Series[Any]":
         return self._frame.iloc[:, place]
@@ -33,7 +33,7 @@ class Frame:
         return block_view(self._frame, places)
 
     def categories(self) -> "dict[Any, pd.Index[Any]]":
-        """The labels of each categorical column that is at hand."""
+        """The labels of each categorical column that is in memory."""
         return {
             label: labels_of(dtype, label)
             for label, dtype in zip(self.labels, self._frame.dtypes, strict=True)
@@ -45,10 +45,8 @@ def frame_of(table: Any) -> Frame:
     if isinstance(table, pd.DataFrame):
         return Frame(table.copy(deep=False))
     kind = f"{type(table).__module__.partition('.')[0]}.{type(table).__name__}"
-    is_path, is_hugging_face = (
-        isinstance(table, str | os.PathLike),
-        is_a(table, "datasets", "Dataset"),
-    )
+    is_path = isinstance(table, str | os.PathLike)
+    is_hugging_face = is_a(table, "datasets", "Dataset")
     is_table = hasattr(table, "__arrow_c_stream__") and not isinstance(table, pd.Series)
     if is_a(table, "polars", "LazyFrame"):
         raise TypeError("df is a Polars LazyFrame; call collect() on it first")

@@ -40,6 +40,7 @@ def single_column(field: Tree, name: Any) -> Column:
 
 
 def id_column(ids: Any, length: int, named: Callable[[Any], Column]) -> Column:
+    """The ``ids`` argument as a column. ``named`` looks a column up by its name."""
     if ids is None:
         return Counting(range(length))
     if is_name(ids):
@@ -52,12 +53,12 @@ def id_column(ids: Any, length: int, named: Callable[[Any], Column]) -> Column:
 
 
 def codes_of(labels: Array) -> Ints:
-    """Numbers the labels from 0 as they first appear, missing ones counting as one."""
+    """A code for each label, from 0 in order of first appearance. Missing labels share one."""
+    import pandas as pd  # Imported late, because it is slow to import.
+
     if labels.ndim > 1:
         columns = [codes_of(column) for column in labels.reshape(len(labels), -1).T]
         labels = np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
-    import pandas as pd  # Here, so that only those who need it wait for it.
-
     if labels.dtype.kind in "OUST":
         # pandas compares text as C strings in UTF-8, so it confuses names that differ after a NUL
         # or that hold bytes of another encoding.

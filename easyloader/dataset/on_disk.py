@@ -16,11 +16,12 @@ from easyloader.storage.hdf5.source import Source
 from easyloader.storage.zarr import ZarrArray, fastest_reader
 from easyloader.tree import Tree
 
-#: By these an array hands over its memory, so it has no need of a cache.
+#: An array that has one of these exposes its memory, so it needs no cache.
 _IN_MEMORY = ("__array_interface__", "__array_struct__", "__dlpack__")
 
 
 def is_on_disk(array: Any) -> bool:
+    """Whether an array has ``shape``, ``dtype`` and slicing, but does not lie in memory."""
     kind = type(array)
     if any(hasattr(kind, name) for name in _IN_MEMORY) or not hasattr(kind, "__getitem__"):
         return False
@@ -60,7 +61,7 @@ class OnDisk:
         return presentable(column)
 
     def _hdf5(self, dataset: Any) -> Tree:
-        """The values that h5py gives, by the faster ways that ``H5Dataset`` has."""
+        """An ``h5py.Dataset``, with the values that h5py gives but read as ``H5Dataset`` reads."""
         file = dataset.file
         if (number := file.id.fileno) not in self._sources:
             self._sources[number] = Source(file, None, self._budget, raw=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from easyloader.columns.base import Column, Kind
 from easyloader.columns.boxes import Boxes, Corners, Cuts
-from easyloader.dataset.per_field import are_integers, is_integer, per_field
+from easyloader.dataset.per_field import are_integers, described, is_integer, per_field
 from easyloader.dataset.pieces import Pieces, common_extents, owners_in_order, repeated, row_name
 from easyloader.dataset.table import Table
 from easyloader.order.boxes import GridLayout, Layout, ListedLayout
@@ -14,12 +14,12 @@ from easyloader.order.grid import Ints
 from easyloader.order.orders import Order, Whole
 from easyloader.tree import Tree, leaves, map_tree
 
-#: In place of a field's axes: its last ones.
+#: The default for a field in ``axes``, which is to cut its last axes.
 _LAST = object()
 
 
 def cut_patches(table: Table, size: Any, stride: Any, at: Any, axes: Any, corners: bool) -> Pieces:
-    """The arguments are those of ``EasyDataset.patches``."""
+    """The patches of a table's rows. The arguments are as for ``EasyDataset.patches``."""
     size = _lengths("size", size)
     stride = _lengths("stride", stride, len(size))
     cut_axes = _axes_of_fields(table, axes, len(size))
@@ -28,7 +28,7 @@ def cut_patches(table: Table, size: Any, stride: Any, at: Any, axes: Any, corner
     else:
         if set(stride) != {1}:
             raise ValueError("at lists the patches, so there can be no stride")
-        lines = _lines(at, len(size), len(table.order))
+        lines = _listed_patches(at, len(size), len(table.order))
         rows, owners = np.unique(table.order.at(lines[:, 0]), return_inverse=True)
     cut = [(column, own) for column, own in zip(table.columns, cut_axes, strict=True) if own]
     shapes = {column: column.shapes(rows) for column, _ in cut}
@@ -61,6 +61,7 @@ def cut_patches(table: Table, size: Any, stride: Any, at: Any, axes: Any, corner
 
 
 def _lengths(name: str, given: Any, count: int | None = None) -> tuple[int, ...]:
+    """``size`` or ``stride`` as a length for each axis, of which there are ``count`` if given."""
     lengths = [given] * (count or 1) if is_integer(given) else given
     if not are_integers(lengths) or min(lengths) < 1:
         raise ValueError(f"{name} must be an integer of at least 1 for each axis, not {given!r}")
@@ -87,16 +88,19 @@ def _axes_of_fields(table: Table, axes: Any, count: int) -> list[list[int]]:
                 f"{column.name} holds several ragged arrays in each row, so it cannot be cut; "
                 "give it None in axes to have it whole"
             )
-        return list(range(ndim - count, ndim)) if named is _LAST else _axes(column, named, count)
+        if named is _LAST:
+            return list(range(ndim - count, ndim))
+        return _checked_axes(column, named, count)
 
     found = list(leaves(map_tree(axes_of, table.fields, given)))
     if not any(found):
-        forms = "; ".join(f"{column.name} is {column.spec}" for column in table.columns)
-        raise ValueError(f"no field is cut along the {count} axes of size: {forms}")
+        raise ValueError(
+            f"no field is cut along the {count} axes of size: {described(table.columns)}"
+        )
     return found
 
 
-def _axes(column: Column, named: Any, count: int) -> list[int]:
+def _checked_axes(column: Column, named: Any, count: int) -> list[int]:
     ndim, listed = len(column.spec.row_shape), [named] if is_integer(named) else named
     if are_integers(listed) and all(-ndim <= axis < ndim for axis in listed):
         axes = [int(axis) % ndim for axis in listed]
@@ -108,8 +112,8 @@ def _axes(column: Column, named: Any, count: int) -> list[int]:
     )
 
 
-def _lines(at: Any, count: int, length: int) -> Ints:
-    """``at`` as a new array, with no negative positions."""
+def _listed_patches(at: Any, count: int, length: int) -> Ints:
+    """``at`` as a new array with a line (position, corner...) each, and positions from 0."""
     lines = np.asarray(at.cpu() if hasattr(at, "cpu") else at)
     if not lines.size:
         return np.empty((0, 1 + count), np.int64)

@@ -32,7 +32,7 @@ D = TypeVar("D", bound="EasyDataset")
 
 @dataclass(frozen=True)
 class Pieces:
-    """The fields of the pieces of a table's rows, and those pieces in the order of the rows."""
+    """A table's rows, cut up: the new fields, where the cuts lie, and the order of the pieces."""
 
     fields: Tree
     cuts: Cuts
@@ -47,7 +47,7 @@ def repeated(column: Column, cuts: Cuts) -> Column:
 
 
 def owners_in_order(table: Table) -> Ints:
-    """For each row of a table, its number among them all in source order."""
+    """For each row of a table, in its current order, the row's rank in source order."""
     return np.argsort(table.order.ranking().rows())
 
 
@@ -69,7 +69,10 @@ def common_extents(table: Table, rows: Ints, extents: list[tuple[Column, Ints]])
 
 
 class Origin:
-    """The dataset that pieces were cut from. To their resources, it stands for its files."""
+    """The dataset that pieces were cut from.
+
+    It keeps the files open, so the pieces' ``Resources`` close and release it as they would files.
+    """
 
     def __init__(self, dataset: "EasyDataset", cuts: Cuts) -> None:
         self.dataset, self.cuts = dataset, cuts
@@ -78,7 +81,7 @@ class Origin:
         self.dataset.close()
 
     def release(self) -> None:
-        copy.copy(self.dataset).close()  # With another user left, closing only releases.
+        copy.copy(self.dataset).close()  # Only a copy is closed, so the dataset stays usable.
 
     def is_cut(self, column: Column) -> bool:
         """Whether a column of the old rows has a value for each piece, not one for them all."""
@@ -103,6 +106,7 @@ class Origin:
             )
 
         def by_old_row(given: Any, what: str) -> Any:
+            """``stratify`` or ``groups`` for the old rows: a name, or their commonest values."""
             if given is None or not len(rows):
                 return None
             if pieces._is_name(given) and not self.is_cut(self.dataset._column(given)):
@@ -129,7 +133,7 @@ class Origin:
 
 
 def dataset_of(pieces: Pieces, old: D, kind: type[Origin], ledger: Ledger, grain_size: int) -> D:
-    """A dataset of the pieces of another's rows. It keeps a copy of the other as that is now."""
+    """A dataset of the pieces of ``old``'s rows, which later changes to ``old`` do not affect."""
     new = old._over(pieces.order, pieces.is_shuffled)
     old._resources.users.discard(new)
     new._origin, new._reach = kind(copy.copy(old), pieces.cuts), Reach()

@@ -17,7 +17,7 @@ _DURATIONS = {"timedelta", "timedelta64"}
 
 
 def series_column(name: str, series: "pd.Series[Any]") -> Column:
-    """A column that may still share the series' memory."""
+    """A series as a column, which may still share the series' memory."""
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return ArrayColumn(name, series.cat.codes.to_numpy(np.int64))
@@ -88,7 +88,7 @@ def _times(name: str, series: "pd.Series[Any]") -> Column:
 
 
 def _file_contents(name: str, values: Array) -> Array:
-    """Hugging Face keeps an image as a dict of its file's ``bytes`` and ``path``."""
+    """The bytes of each image, which Hugging Face keeps in a dict of ``bytes`` and ``path``."""
     contents = np.empty(len(values), object)
     for row, value in enumerate(values):
         if value is None:
@@ -105,6 +105,7 @@ def _file_contents(name: str, values: Array) -> Array:
 
 
 def _objects(name: str, series: "pd.Series[Any]") -> Column:
+    """A column of Python objects: text, times, images, lists or numbers."""
     values = series.to_numpy(object, copy=True)
     missing = pd.isna(values)
     holds = pd.api.types.infer_dtype(values[~missing], skipna=False)

@@ -13,6 +13,7 @@ import torch
 
 from easyloader.columns.base import Array, Column, Kind
 from easyloader.columns.times import with_missing_times
+from easyloader.dataset.per_field import named_fields
 from easyloader.dataset.table import Table
 from easyloader.errors import listing
 
@@ -32,6 +33,8 @@ class Stats(NamedTuple):
 
 
 class _Moments:
+    """Running statistics over some axes. ``_squares`` sums the squared distances from the mean."""
+
     def __init__(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> None:
         self._axes = axes
         kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
@@ -52,7 +55,8 @@ class _Moments:
         share = added / np.maximum(self._count + added, 1)
         self._squares += np.square(values, out=values).sum(**over)
         self._squares += self._count * share * (mean - self._mean) ** 2
-        # A weighted sum would round a constant, and a step towards the mean loses an infinite one.
+        # Stepping towards the block's mean keeps a constant exact, which a weighted sum would not.
+        # From an infinite mean that step would be NaN, so the two means are added instead.
         is_infinite = np.isinf(self._mean)
         self._mean += np.where(is_infinite, mean, (mean - self._mean) * share)
         self._count += added
@@ -64,8 +68,8 @@ class _Moments:
 
 
 def _column_of(fields: Any, field: Any) -> Column:
-    named = dict(enumerate(fields)) if isinstance(fields, tuple) else fields
-    named = named if isinstance(named, dict) else {0: fields}
+    """The field with this key or position, with missing times as NaN."""
+    named = named_fields(fields)
     if field is None and len(named) > 1:
         raise ValueError(f"stats needs to be told one of the fields: {listing(named)}")
     if field is None or field in named:
@@ -88,6 +92,7 @@ def _column_of(fields: Any, field: Any) -> Column:
 
 
 def _axes(axis: Any, shape: tuple[int | None, ...], name: str) -> tuple[int, ...]:
+    """``axis`` counted from 0. It must include each axis that has no fixed length in ``shape``."""
     listed = range(len(shape)) if axis is None else np.ravel(axis).tolist()
     if not all(isinstance(one, int) and -len(shape) <= one < len(shape) for one in listed):
         raise ValueError(
@@ -104,6 +109,7 @@ def _axes(axis: Any, shape: tuple[int | None, ...], name: str) -> tuple[int, ...
 
 
 def _blocks(table: Table, column: Column) -> Iterator[Array]:
+    """The table's rows of a column as float64, a few at a time, or singly if they are ragged."""
     order, spec = table.order.sorted(), column.spec
     step = max(1, _STEP_BYTES // max(column.row_bytes, 8 * math.prod(spec.shape)))
     for start in range(0, len(order), step):

@@ -1,4 +1,8 @@
-"""A dataset at one moment, as loaders see it."""
+"""What a dataset hands to a loader.
+
+A :class:`Table` is a snapshot of the dataset's columns and order, and :class:`Resources` keeps what
+they read from open. :class:`Samples` and :class:`Ticket` carry batches through torch's own loader.
+"""
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -28,7 +32,7 @@ class Files(Closable, Protocol):
 
 @contextmanager
 def closed_on_failure(files: Closable) -> Iterator[None]:
-    """A dataset that could not be built must leave no file open behind its traceback."""
+    """Close the files if building a dataset fails, since the traceback would keep them open."""
     try:
         yield
     except BaseException:
@@ -41,16 +45,18 @@ class Resources:
 
     def __init__(self, ledger: Ledger, files: Files | None) -> None:
         self.ledger, self._files = ledger, files
+        #: The datasets that have not been closed.
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()
-        #: The threads, workers and buffers of loops.
+        #: The threads, workers and buffers of the loops over them.
         self.held: weakref.WeakSet[Closable] = weakref.WeakSet()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Resources, (self.ledger, self._files)
 
     def leave(self, user: Any) -> None:
+        """Release what can be had again, and close the files if this was the last dataset."""
         self.users.discard(user)
-        for one in list(self.held):  # A loop that goes on does without them.
+        for one in list(self.held):  # A running loop carries on without them.
             one.close()
         if not self.users:
             self.ledger.release()
@@ -73,14 +79,14 @@ class Table:
     #: Whether ``shuffle()`` has reordered it, so that a value for each row could follow two orders.
     is_shuffled: bool = False
     resources: tuple[Resources, ...] = ()
-    #: The user's function of each sample.
+    #: A function that the dataset applies to each sample: the aligned ``sample_processor``.
     process: Callable[[Any], Any] | None = None
-    #: Where the dataset's own code reads: the orders that a worker's copy of it must share.
+    #: If workers index their own copies of the dataset, the orders that those copies must have.
     copied_orders: tuple[Order, ...] = ()
     #: Each says whether something that the fields were made from is still in its place. A loop
     #: asks before every batch, and makes the table again if one says no.
     guards: tuple[Callable[[], bool], ...] = ()
-    #: Whether the fields stand for code that the user wrote, which alone may say what the rows are.
+    #: Whether the dataset has a ``__getitem__`` of the user's, which the fields at most imitate.
     has_own_code: bool = False
     #: Where there are no fields: why not, and what would help.
     obstacle: str = ""
@@ -113,7 +119,7 @@ class Table:
 
     @cached_property
     def sample_at(self) -> Callable[[int], Any]:
-        """Gives a source row's sample, with no walk over the fields at each call."""
+        """A function from a source row to its sample, built once so that each call is quick."""
         return _row_reader(self.fields)
 
     def take(self, rows: Ints) -> list[Block]:

@@ -64,7 +64,7 @@ class TensorColumn(Column):
             gather(raw(tensor), rows, raw(out))
         else:
             indices = torch.from_numpy(np.array(rows)).to(tensor.device)
-            if not tensor.dtype.is_signed:  # It cannot index most unsigned types.
+            if not tensor.dtype.is_signed:  # torch cannot index most unsigned types.
                 signed = getattr(torch, f"int{8 * tensor.itemsize}")
                 tensor, out = tensor.view(signed), out.view(signed)
             out.copy_(tensor[indices])

@@ -21,11 +21,12 @@ class Reach(NamedTuple):
         return self.before + 1 + self.after
 
     def widened(self, other: "Reach") -> "Reach":
+        """The reach of windows over windows."""
         return Reach(self.before + other.before, self.after + other.after)
 
 
 def window_fields(fields: Tree, size: Any) -> tuple[Tree, Reach]:
-    """Each field at its offsets, and how far they reach together."""
+    """Each field read at the offsets that ``size`` gives it, and how far they reach in all."""
     if not isinstance(size, Mapping | list | tuple | range) and not getattr(size, "ndim", 0):
         size = range(whole_number("size", size))
     is_single = isinstance(fields, Column)

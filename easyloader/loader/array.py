@@ -27,4 +27,6 @@ class ArrayDataLoader(EasyDataLoader[Any]):
         **options: Any,
     ) -> None:
         source = {"arrays": arrays, "ids": ids}
-        super().__init__(shuffle=shuffle, **dataset_and_options(ArrayDataset, dataset, source, options))
+        super().__init__(
+            shuffle=shuffle, **dataset_and_options(ArrayDataset, dataset, source, options)
+        )

@@ -164,24 +164,29 @@ class EasyDataLoader(DataLoader[Batch]):
                 pin_memory_device=pin_memory_device, in_order=in_order,
             )  # fmt: skip
         self._progress = Progress(sampler_of(self))
-        #: How many loops of other loaders had gone over its sampler when its own last began.
+        #: The sampler's ``foreign_loops`` when this loader's latest loop began.
         self._foreign_loops = 0
         if table is not None:
             options.check_sampler(self, Sampling.of(self, table, self._order))
             if is_ours and self.batch_sampler is not None and not self._order.are_torchs(table):
                 lightning.set_sampler(self.batch_sampler, Shielded(sampler_of(self)))
-        self._offer_collation(table)
+        self._set_collate_fn(table)
 
     @property
     def _options(self) -> Any:
-        """Whatever has the options that torch's loader lacks, as attributes.
+        """An object whose attributes are the options that torch's loader lacks.
 
-        A subclass that was written for torch's may use such names for things of its own.
+        For our own classes that is the loader, so assigning to an option takes effect. A user's
+        subclass may use those names for other things, so it gets the constructor's values.
         """
         return self if type(self).__module__.startswith("easyloader.") else self._given
 
     def _take_over_from(self, original: "EasyDataLoader[Any]", sampler: Any) -> Any:
-        """Become the copy that Lightning runs in the original's place. Gives the sampler to use."""
+        """Set this loader up as the copy that Lightning runs in place of the original.
+
+        The two share one history, so that ``original.ids`` follows the copy's loops. Returns the
+        sampler to use, or None for one of our own.
+        """
         self._order, original._history = original._order, self._history
         if type(sampler) is SequentialSampler and isinstance(original.sampler, OwnSampler):
             # overfit_batches wants the same batches in every epoch.
@@ -192,13 +197,18 @@ class EasyDataLoader(DataLoader[Batch]):
         return sampler
 
     def _needs_own_sampler(self, table: Table | None) -> bool:
+        """Whether torch's default samplers will not do, given the dataset and the options."""
         if table is None:
             return False
         has_options = options.given_order_options(self._options) or self._options.return_ids
         return bool(table.is_sliced or table.resources or has_options)
 
-    def _offer_collation(self, table: Table | None) -> None:
-        """Accelerate keeps only the dataset, the batch sampler and ``collate_fn``."""
+    def _set_collate_fn(self, table: Table | None) -> None:
+        """Check how batches will be collated, and put that in ``collate_fn`` if it is not torch's.
+
+        Accelerate keeps only a loader's dataset, batch sampler and ``collate_fn``, so options such
+        as ``transform`` have to travel in the last of those.
+        """
         collation = options.collation_of(self)
         if table is not None:
             is_checkable = table.is_sliced or collation.pad_value is not None or collation.sparse
@@ -255,7 +265,9 @@ class EasyDataLoader(DataLoader[Batch]):
         return explain(None if sampling is None else sampling.table, options.collation_of(self))
 
     def _latest_rows(self) -> tuple[Table, Array]:
+        """The source rows of the latest loop, or of the dataset if there has been no loop."""
         cursor, sampler = self._history.current(), sampler_of(self)
+        # Whether another loader, such as Accelerate's, has taken the sampler or looped over it.
         is_lent = sampler is not self._progress.sampler or (
             getattr(sampler, "foreign_loops", 0) != self._foreign_loops
         )
@@ -319,6 +331,7 @@ class EasyDataLoader(DataLoader[Batch]):
                 and state.draws is not None
                 and batches_differ(state.loader, facts)
             ):
+                # The rest of the epoch now has another number of batches.
                 rest, _ = sampling.planned(ordering, state.epoch, Draws(state.draws), state)
                 lightning.recount_batches(len(sampling), rest.count - state.batch)
                 state = replace(state, spent=rest.count == state.batch)

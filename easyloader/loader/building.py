@@ -35,9 +35,10 @@ def dataset_and_options(
     for_dataset = {name: value for name, value in source.items() if value is not None}
     for_dataset |= {name: value for name, value in options.items() if name in names}
     for_loader = {name: value for name, value in options.items() if name not in names}
-    if (original := lightning.loader_being_rebuilt()) is not None:
+    original = lightning.loader_being_rebuilt()
+    if built is None:
         # Lightning's copy must have the rows of the original, which may have been sampled since.
-        return {"dataset": original.dataset, **for_loader}
-    if built is not None and for_dataset:
+        built = kind(**for_dataset) if original is None else original.dataset
+    elif for_dataset and original is None:
         raise TypeError(f"{min(for_dataset)} has no effect on a dataset that is already built")
-    return {"dataset": kind(**for_dataset) if built is None else built, **for_loader}
+    return {"dataset": built, **for_loader}

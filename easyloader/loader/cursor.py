@@ -1,7 +1,8 @@
-"""One loop's epoch and its place there. It draws from generators just when torch would.
+"""One loop's epoch, and how far the loop has come in it.
 
-``compat.draws`` has torch's timeline. The cursor outlives its loop, which holds threads and
-workers, so that a loader can still say where a loop was that has been left.
+A cursor draws from torch's generators at the moments that torch would, which ``compat.draws`` lists
+as a timeline. It is kept apart from the loop, which holds threads and workers, so that the loader
+can still give its state and IDs after a loop has been dropped.
 """
 
 import weakref
@@ -45,7 +46,7 @@ class Cursor:
         self._items: Iterator[Any] = iter(())
         self._epoch: Epoch | None = None
         self._resumed: State | None = None
-        # A resumed loop must not repeat draws, and only its first batch shows if it is one.
+        # A resumed loop must not draw again, and whether it resumes is not known until ``settle``.
         self._is_deferred = progress.resumable is not None
         if not self._is_deferred:
             self._draw_as_iter_does()
@@ -87,13 +88,14 @@ class Cursor:
         return self._number
 
     def begin(self) -> Epoch:
+        """The loop's epoch, which is made at the first call."""
         number = self.settle()
         return self._epoch or self._make_epoch(number)
 
     def head_start(self) -> Epoch | None:
-        """With workers torch draws its first batches within ``iter``.
+        """The epoch, if it is to be made within ``iter``, as torch does when it has workers.
 
-        So can any loop whose order does not depend on the number of its epoch.
+        That is not possible for a seeded order, which needs the epoch's number from ``settle``.
         """
         is_seeded = self.ordering is not None and self.ordering.seed is not None
         return None if not self.lookahead or self._is_deferred or is_seeded else self._make_epoch(0)
@@ -117,6 +119,7 @@ class Cursor:
         return fingerprint(self.sampling, self.ordering)
 
     def state(self) -> State:
+        """The place after the last batch that was delivered."""
         epoch, legs = self.begin(), []
         if isinstance(epoch, Planned) and self.ordering is not None:
             shard = self.ordering.shard

@@ -28,4 +28,6 @@ class DFDataLoader(EasyDataLoader[Any]):
         **options: Any,
     ) -> None:
         source = {"df": df, "columns": columns, "ids": ids}
-        super().__init__(shuffle=shuffle, **dataset_and_options(DFDataset, dataset, source, options))
+        super().__init__(
+            shuffle=shuffle, **dataset_and_options(DFDataset, dataset, source, options)
+        )

@@ -34,14 +34,16 @@ class NotRows(Exception):
 
 
 class Epoch(ABC):
+    """The numbered batches of one loop over a table."""
+
     table: Table
     #: The number after that of the last batch, if that is known.
     count: int | None
     #: The rows in each batch but the last; None if they are not known ahead.
     batch_size: int | None = None
-    #: Whether ``delivered`` has anything left to do.
+    #: Whether the loop has to call ``delivered`` after every batch.
     follows_delivery: bool = True
-    #: Indices of the type that the table was made for, which a dataset's own code can see.
+    #: A batch of indices, if they are not ints. A dataset's own code may depend on their type.
     example: Any = ()
 
     @abstractmethod
@@ -50,7 +52,7 @@ class Epoch(ABC):
 
     @abstractmethod
     def rows(self, first: int, count: int = 1) -> Ints:
-        """The source rows of some batches, of only one if they are not known ahead, or ``END``."""
+        """The source rows of ``count`` batches, or ``END``. A streamed epoch gives one batch."""
 
     def rows_indexed(self, number: int) -> Ints:
         """The source rows of a batch, whatever kind of index selects them."""
@@ -62,11 +64,18 @@ class Epoch(ABC):
 
     @abstractmethod
     def delivered(self, number: int, lookahead: int) -> None:
-        """The loop has passed a batch, by when torch would have asked for so many more."""
+        """Note that a batch was delivered, by when torch would have drawn ``lookahead`` more."""
 
 
 class Planned(Epoch):
-    """An order cut into equal batches, of which number ``first`` starts at position ``start``."""
+    """An order that is known ahead, cut into equal batches.
+
+    Args:
+        in_positions: Whether the order lists positions in the table, and not source rows.
+        first: The number of the first batch, which is above 0 in a resumed epoch.
+        start: The position in the order at which that batch starts.
+        last_draw: The draw that torch's sampler would make as it runs out, if any.
+    """
 
     batch_size: int
 
@@ -103,7 +112,10 @@ class Planned(Epoch):
         return Through(self.table.order, self._order)
 
     def asked_for(self, count: int, *, already: bool = False) -> None:
-        """Make the sampler's last draw if asking it for this many batches would exhaust it."""
+        """Make the sampler's last draw if asking it for this many batches would exhaust it.
+
+        With ``already``, the run that saved the state has made that draw, so it is skipped.
+        """
         if self._last_draw is not None and count > self._whole_count:
             last_draw, self._last_draw = self._last_draw, None
             if not already:
@@ -137,7 +149,7 @@ class _Raised:
 
 
 def _own_copy(indices: Any) -> Any:
-    """Some samplers fill one list again and again, and some yield iterators."""
+    """A batch's indices, safe to keep: some samplers reuse one list, or yield iterators."""
     if isinstance(indices, torch.Tensor):
         return indices.clone()
     if type(indices) in (list, np.ndarray):
@@ -146,7 +158,7 @@ def _own_copy(indices: Any) -> Any:
 
 
 class Streamed(Epoch):
-    """Whatever a sampler yields."""
+    """The batches of any sampler, drawn one at a time and logged for ``loader.ids``."""
 
     def __init__(
         self, table: Table, items: Iterator[Any], batched: bool, count: int | None
@@ -219,7 +231,10 @@ class Streamed(Epoch):
         self._waiting.pop(number, None)
 
     def start_at(self, position: int) -> None:
-        """Pass over earlier batches, or else draw the first, at which samplers shuffle."""
+        """Skip the batches before this one.
+
+        The first batch is drawn even at position 0, since that is when samplers shuffle.
+        """
         for number in range(max(position, 1)):
             self._draw_to(number)
             if self._drawn <= number:
@@ -230,13 +245,14 @@ class Streamed(Epoch):
                 self.delivered(number, 0)
 
     def checksum(self, delivered: int) -> int | None:
-        """Of the positions in the batches delivered so far."""
+        """A checksum of the positions in the first ``delivered`` batches, if they are logged."""
         if self._log is None or not self._batched:
             return None
         _, length = self._waiting.get(delivered, (None, len(self._log)))
         return zlib.crc32(self._log[:length])
 
     def verify(self, delivered: int, checksum: int | None) -> None:
+        """Warn if the batches that a resume skipped are not those that the saved run gave."""
         if checksum != self.checksum(delivered):
             warnings.warn(
                 "the sampler did not repeat the batches that came before the saved state, so this "

@@ -1,4 +1,8 @@
-"""What a saved state must have in common with the loader that it is loaded into."""
+"""Checking that a saved state belongs to the loader that it is loaded into.
+
+A state holds a *fingerprint*: a dict of facts about the data and its order. Loading compares those
+with the loader's own, apart from the ones that a resume is allowed to change.
+"""
 
 import zlib
 from dataclasses import replace
@@ -31,7 +35,7 @@ _TERMS = {
     "leading grains": 'the grains that an epoch starts with under "auto"',
     "samples": "the sampler's length",
 }
-#: The same for checksums, whose values would mean nothing to them.
+#: How errors describe the facts that are checksums, whose values are not worth showing.
 _CHECKSUMS = {
     "order": "which rows it has, or their order",
     "values": "the values of its rows",
@@ -40,7 +44,7 @@ _CHECKSUMS = {
 
 
 def _order_sum(order: Order) -> int:
-    """The same for the same rows, however the order keeps them."""
+    """A checksum of an order's rows, which does not depend on how the order stores them."""
     if not len(order):
         return 0
     starts, stops = order.runs(0, len(order))
@@ -51,6 +55,7 @@ def _order_sum(order: Order) -> int:
 
 
 def _value_sum(value: Any, total: int) -> int:
+    """Add some rows' values to a running checksum."""
     if isinstance(value, torch.Tensor):
         value = value.cpu().reshape(-1).view(torch.uint8).numpy()
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -59,14 +64,13 @@ def _value_sum(value: Any, total: int) -> int:
         for item in value.ravel().tolist() if isinstance(value, np.ndarray) else value:
             total = _value_sum(item, total)
         return total
-    return (
-        zlib.crc32(ascii(str(value)).encode(), total)
-        if isinstance(value, str | bytes | int)
-        else total
-    )
+    if isinstance(value, str | bytes | int):
+        return zlib.crc32(ascii(str(value)).encode(), total)
+    return total
 
 
 def _data_facts(table: Table, ordering: Ordering | None) -> Facts:
+    """The number of rows and, for a sliced table, checksums of its order and of three rows."""
     length = len(table.order)
     if table.has_own_code or not table.is_sliced:
         return {"rows": length}
@@ -103,7 +107,10 @@ def _order_facts(ordering: Ordering) -> Facts:
 
 
 def fingerprint(sampling: Sampling, ordering: Ordering | None) -> Facts:
-    """``ordering`` is the one that made the epoch, which after a resume may not be the loader's."""
+    """The facts that a state saves.
+
+    ``ordering`` is the one that made the epoch, which after a resume may not be the loader's own.
+    """
     sampler, batches = sampling.sampler, sampling.index_sampler
     facts = {
         "rank": world()[0],
@@ -133,11 +140,12 @@ def saved_ordering(saved: Facts, ordering: Ordering | None) -> Ordering | None:
 
 
 def batches_differ(saved: Facts, current: Facts) -> bool:
+    """Whether the batch size, ``drop_last`` or the number of ranks has changed."""
     return any(saved.get(name, current[name]) != current[name] for name in _BATCHING)
 
 
 def require_same(saved: Facts, sampling: Sampling, has_begun: bool) -> Facts:
-    """The loader's own facts, once it is clear that a state with those saved can resume in it."""
+    """Raise unless a state with the saved facts can resume here. Returns the current facts."""
     ordering = sampling.ordering
     current = fingerprint(sampling, saved_ordering(saved, ordering))
     if not has_begun and "order" not in current:

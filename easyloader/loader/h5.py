@@ -29,4 +29,6 @@ class H5DataLoader(EasyDataLoader[Any]):
         **options: Any,
     ) -> None:
         source = {"data_path": data_path, "keys": keys, "ids": ids}
-        super().__init__(shuffle=shuffle, **dataset_and_options(H5Dataset, dataset, source, options))
+        super().__init__(
+            shuffle=shuffle, **dataset_and_options(H5Dataset, dataset, source, options)
+        )

@@ -1,7 +1,8 @@
-"""Which of a loader's loops its ``ids`` and its state speak of.
+"""Which of a loader's loops ``ids`` and ``state_dict`` describe.
 
-That is the one that began or gave a batch last. But a callback may peek at a batch in the middle of
-an epoch, so a loop that was dropped gives way to a running one that had come at least as far.
+It is the loop that last began or gave a batch, with one exception. A callback may peek at a batch
+in the middle of an epoch, so if the last loop has been dropped, and a running one has come at least
+as far, it is the running one.
 """
 
 import weakref

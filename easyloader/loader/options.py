@@ -1,4 +1,4 @@
-"""Checking a loader's own options, and freezing them."""
+"""Checking the options that torch's loader lacks, and grouping them for the code that uses them."""
 
 from typing import Any
 
@@ -23,11 +23,13 @@ _ORDER_OPTIONS = "weights", "balance", "epoch_size", "shuffle_window", "shuffle_
 
 
 def given_order_options(options: Any) -> list[str]:
+    """The names of the options that were given and that change the order."""
     given = [name for name in _ORDER_OPTIONS if getattr(options, name) is not None]
     return [*given, "distributed"] if options.distributed else given
 
 
 def check(options: Any, table: Table | None) -> None:
+    """Refuse options that are invalid, that conflict, or that the dataset cannot support."""
     if options.output not in ("torch", "numpy"):
         raise ValueError(f'output must be "torch" or "numpy", not {options.output!r}')
     if options.output == "numpy" and (options.device is not None or options.sparse):
@@ -113,7 +115,7 @@ def collation_of(loader: Any) -> Collation:
 
 
 def needs_of(loader: Any, indices: Any) -> Needs:
-    """``indices`` are some of those that a sampler of the user's has yielded, if it has."""
+    """What a loader needs of its table. ``indices`` is a batch from its sampler, or empty."""
     collation, sampler = collation_of(loader), sampler_of(loader)
     starter = loader.worker_init_fn if loader.num_workers else None
     return Needs(

@@ -1,4 +1,4 @@
-"""What decides each epoch's order, whether it came as our options or as one of torch's samplers."""
+"""How each epoch is ordered, whether that was set by our options or by one of torch's samplers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,8 @@ from easyloader.order.plan import Plan
 from easyloader.order.seeds import key_of, world
 from easyloader.order.shares import Blocks, Shard, Shares
 
-#: Our plan; ``RandomSampler``'s permutation; ``DistributedSampler``'s; another sampler's draws.
+#: Where an order comes from: "plan" is ``order.plan``, "randperm" imitates ``RandomSampler``,
+#: "strided" imitates ``DistributedSampler``, and "sampler" is any other of torch's samplers.
 Method: TypeAlias = Literal["plan", "randperm", "strided", "sampler"]
 
 
@@ -48,12 +49,12 @@ class OrderOptions:
         return Shard(rank, size, "repeat" if self.even_batches else "none")
 
     def are_torchs(self, table: Table) -> bool:
-        """Whether nothing is asked for that torch's samplers lack."""
+        """Whether torch's samplers could give this order: no grains, seed, weights or size."""
         given = self.seed, table.shuffle_seed, self.weights, self.epoch_size
         return table.grid.size == 1 and all(option is None for option in given)
 
     def ordering(self, table: Table, shard: Shard | None, shared_seed: int = 0) -> "Ordering":
-        """``shared_seed`` is for ranks that were given none, since they must agree."""
+        """These options applied to a table. Ranks that have no seed use ``shared_seed``."""
         if self.shuffle and shard is None and self.are_torchs(table):
             return Ordering(table, "randperm", self)
         seeds = self.seed, table.shuffle_seed, None if shard is None else shared_seed
@@ -76,20 +77,18 @@ class Ordering:
 
     @classmethod
     def of_torchs(cls, table: Table, sampler: Any) -> "Ordering | None":
-        """None for a sampler that can only be asked a batch at a time."""
+        """The ordering of one of torch's samplers; None if it must be asked batch by batch."""
         length = len(table.order)
         if not torch_samplers.covers(sampler, length):
-            # The user's own code must get a SubsetRandomSampler's very objects as indices.
+            # An unsliced dataset must be given a SubsetRandomSampler's own index objects.
             is_opaque = hasattr(sampler, "indices") and not table.is_sliced
             if is_opaque or not torch_samplers.can_draw_ahead(sampler, length):
                 return None
             seed = getattr(sampler, "seed", None)
             return cls(table, "sampler", OrderOptions(shuffle=True), seed, sampler=sampler)
         if isinstance(sampler, torch.utils.data.DistributedSampler):
-            seed, shard = (
-                sampler.seed if sampler.shuffle else None,
-                torch_samplers.shard_of(sampler),
-            )
+            seed = sampler.seed if sampler.shuffle else None
+            shard = torch_samplers.shard_of(sampler)
             return cls(table, "strided", OrderOptions(sampler.shuffle), seed, shard, sampler)
         shuffle = isinstance(sampler, torch.utils.data.RandomSampler)
         return cls(table, "randperm" if shuffle else "plan", OrderOptions(shuffle), sampler=sampler)
@@ -126,15 +125,16 @@ class Ordering:
     def shares(
         self, epoch: int, generator: torch.Generator | None, draws: Draws, in_positions: bool
     ) -> tuple[Shares, Callable[[], Any] | None]:
-        """An epoch for all ranks, and a draw that is due when it runs out."""
+        """An epoch for all ranks, and the draw that torch would make at its end, if any."""
         length = len(self.table.order)
         source = Whole(length) if in_positions else self.table.order
         if self.method == "plan":
-            key = 0
-            if self.options.is_random:
-                key = (
-                    draws.key(generator) if self.seed is None else key_of(self.seed, "epoch", epoch)
-                )
+            if not self.options.is_random:
+                key = 0
+            elif self.seed is None:
+                key = draws.key(generator)
+            else:
+                key = key_of(self.seed, "epoch", epoch)
             return replace(self._plan(), key=key, as_positions=in_positions), None
         if self.method == "strided":
             seed = None if self.seed is None else self.seed + epoch
@@ -159,7 +159,7 @@ class Ordering:
         return is_auto and self.method == "plan" and options.shuffle and options.weights is None
 
     def locality(self) -> tuple[int, int | None] | None:
-        """The runs in which rows come and the window that mixes them; None if in source order."""
+        """The rows in a grain and in a window of mixing; None if rows come in source order."""
         table, options = self.table, self.options
         if not options.is_random:
             return None if table.order.sorted() is table.order else (table.grid.size, None)

@@ -1,8 +1,9 @@
-"""Our own order in the shape of torch's samplers, which is how frameworks see it.
+"""Samplers that give our own orders, for frameworks that take a loader apart.
 
-Our own loop reads these as settings and never iterates over them. Lightning and Fabric replace a
-``RandomSampler`` or ``SequentialSampler`` with a ``DistributedSampler``, which is read as settings
-too, but deal any other sampler out row by row. So these extend those two.
+Our own loop only reads their settings, and never iterates over them. They extend ``RandomSampler``
+and ``SequentialSampler`` because Lightning and Fabric replace those two with a
+``DistributedSampler``, whose settings we can read too. They would deal any other sampler out row by
+row, which breaks grains.
 """
 
 from collections.abc import Iterator
@@ -33,7 +34,7 @@ class OwnSampler(Sampler[int]):
     ) -> None:
         self.data_source, self.options, self.generator = dataset, options, generator
         self.batch_size, self.epoch = batch_size, 0
-        #: How many loops of other loaders have gone over it.
+        #: How often it has been iterated over, which only other libraries' loaders do.
         self.foreign_loops = 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -79,7 +80,7 @@ def own_sampler(
 
 
 class Shielded(Sampler[int]):
-    """Our sampler as a batch sampler holds it, so that Accelerate does not swap it for its own."""
+    """Hides that our sampler is a ``RandomSampler``, which Accelerate would swap for its own."""
 
     def __init__(self, sampler: OwnSampler) -> None:
         self.sampler = sampler

@@ -19,12 +19,12 @@ from easyloader.order.shares import Leg, resume
 
 
 def _ordering(table: Table, sampler: Any, options: OrderOptions) -> Ordering | None:
+    """How to compute a sampler's epochs ahead; None if it must be asked batch by batch."""
     length = len(table.order)
     if isinstance(sampler, OwnSampler):
         shard = sampler.options.shard() or options.shard()
-        return (
-            sampler.options.ordering(table, shard) if len(sampler.data_source) == length else None
-        )
+        is_current = len(sampler.data_source) == length
+        return sampler.options.ordering(table, shard) if is_current else None
     is_distributed = type(sampler) is DistributedSampler and len(sampler.dataset) == length  # type: ignore[arg-type]
     if is_distributed and not (options.are_torchs(table) and options.even_batches):
         # Dealing out single rows would break grains, so the sampler is read as settings.
@@ -35,7 +35,7 @@ def _ordering(table: Table, sampler: Any, options: OrderOptions) -> Ordering | N
 
 @dataclass(frozen=True)
 class Sampling:
-    """A loader's way of picking rows from its dataset, both as they are at one moment."""
+    """A snapshot of a loader's dataset and samplers, from which its epochs are made."""
 
     table: Table
     sampler: Any
@@ -70,7 +70,7 @@ class Sampling:
     def planned(
         self, ordering: Ordering, number: int, draws: Draws, resumed: State | None
     ) -> tuple[Planned, list[Leg]]:
-        """An epoch or the rest of one, and the legs of it that are over."""
+        """An epoch, or the rest of a resumed one, and its finished legs (see ``order.shares``)."""
         shares, last_draw = ordering.shares(number, self.generator, draws, ordering.in_positions)
         legs = [] if resumed is None else resumed.legs
         if ordering.method == "sampler":  # It gives this rank's rows, however many ranks there are.

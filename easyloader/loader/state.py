@@ -50,7 +50,7 @@ class State:
 
 
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
-    """That version had one leg, and told our own orders apart by other names."""
+    """Upgrade a state from easyloader 2, which had no legs and named our orders differently."""
     facts, legs = dict(saved["loader"]), []
     if facts:
         balance, facts["seed"] = facts.pop("even_batches", None), facts["shuffle_seed"]

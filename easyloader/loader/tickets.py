@@ -24,6 +24,8 @@ _LISTED_AT_ONCE = 1 << 14
 
 
 class _EveryNthBatch(Order):
+    """The batches ``first``, ``first + step`` and so on of an order: those of one rank."""
+
     def __init__(self, order: Order, batch_size: int, first: int, step: int) -> None:
         self._order, self._size, self._first, self._step = order, batch_size, first, step
 
@@ -37,8 +39,8 @@ class _EveryNthBatch(Order):
         return self._order.between(int(places[0]), int(places[-1]) + 1)[places - places[0]]
 
 
-class _Foresight:
-    """An epoch's positions, and a reader that is ahead of whoever redeems its tickets."""
+class _ReadAhead:
+    """Redeems an epoch's tickets, from a reader that runs ahead of them."""
 
     def __init__(self, ordering: Ordering, positions: Order, batch_size: int) -> None:
         self._ordering, self._positions, self._batch_size = ordering, positions, batch_size
@@ -48,13 +50,15 @@ class _Foresight:
     def redeem(
         self, number: int, foreseen: list[int], table: Table, asked: list[int]
     ) -> Samples | None:
+        """The samples of a batch; None if it was not read ahead, so the dataset must read it."""
         if table is not self._ordering.table or asked != foreseen or number <= self._latest:
             return None
         is_first, step, self._latest = self._latest < 0, number - self._latest, number
         if is_first:
             return None
         if step != self._step:
-            self._batches, self._step = iter(()), step  # The last reader gives its lease back.
+            # Drop the old reader first, so that its share of the memory budget is free again.
+            self._batches, self._step = iter(()), step
             positions = _EveryNthBatch(self._positions, self._batch_size, number, step)
             epoch = Planned(table, positions, self._batch_size, in_positions=True)
             self._batches = Reader(epoch, self._ordering, table.columns).batches(0)
@@ -67,15 +71,16 @@ class _Foresight:
 def positions_with_tickets(
     ordering: Ordering, positions: Order, batch_size: int | None
 ) -> Iterator[int]:
+    """An epoch's positions. If reading is slow, the first of each batch is a ``Ticket``."""
     table, size = ordering.table, batch_size or 1
     is_slow = not ordering.in_positions and any(one.access > Access.MAPPED for one in table.columns)
-    foresight = _Foresight(ordering, positions, size) if batch_size and is_slow else None
+    read_ahead = _ReadAhead(ordering, positions, size) if batch_size and is_slow else None
     step = max(1, _LISTED_AT_ONCE // size) * size
     for start in range(0, len(positions), step):
         listed = positions.between(start, min(start + step, len(positions))).tolist()
-        if foresight is not None:
+        if read_ahead is not None:
             for at in range(0, len(listed), size):
                 ticket, number = Ticket(listed[at]), (start + at) // size
-                ticket.redeem = partial(foresight.redeem, number, listed[at : at + size])
+                ticket.redeem = partial(read_ahead.redeem, number, listed[at : at + size])
                 listed[at] = ticket
         yield from listed

@@ -60,6 +60,7 @@ class Weights:
         return self._latest[1]
 
     def _of(self, order: Order) -> Array:
+        """The weight or label of each row of an order that is in source order."""
         if self._name is not None:
             return self._dataset._values(self._name, self._option, order)
         rows, known = order.rows(), self._rows.rows()

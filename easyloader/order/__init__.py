@@ -1,1 +1,1 @@
-"""Which rows, in which order: pure arithmetic that reads no data."""
+"""The arithmetic of which rows come in which order. Nothing here reads any data."""

@@ -14,8 +14,9 @@ from easyloader.order.orders import Listed, Order, Runs, Whole
 
 
 class Ranges(Runs):
-    """Runs of rows that, unlike those of ``Runs``, are of any length and are not grains."""
+    """Runs of consecutive rows that, unlike those of ``Runs``, are not grains."""
 
+    # The shortcuts in ``Runs`` take each run for a grain, so go back to the general methods.
     select_runs, grain_bounds = Order.select_runs, Order.grain_bounds
 
     def sorted(self) -> Order:
@@ -27,12 +28,13 @@ class Ranges(Runs):
         return Ranges(*self._by_start(self._offsets[:-1]))
 
     def _by_start(self, firsts: Ints) -> tuple[Ints, Ints]:
+        """The first of each run, as given, and its length, with the runs in source order."""
         ascending = np.argsort(self._starts)
         return firsts[ascending], np.diff(self._offsets)[ascending]
 
 
 def order_of_runs(starts: Ints, lengths: Ints) -> Order:
-    """These runs of rows in their smallest form. Only runs of one row may overlap."""
+    """The most compact order of these runs of rows. Only runs of one row may overlap."""
     starts, lengths = starts[lengths > 0], lengths[lengths > 0]
     offsets = offsets_of(lengths)
     if np.array_equal(starts, offsets[:-1]):
@@ -50,7 +52,8 @@ class Layout(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def owners(self, boxes: Ints) -> Ints: ...
+    def owners(self, boxes: Ints) -> Ints:
+        """The owner that each box is cut from."""
 
     @abstractmethod
     def corners(self, boxes: Ints, owners: Ints) -> Ints:

@@ -1,4 +1,4 @@
-"""Regular cuts of a run of rows."""
+"""Arithmetic on runs of consecutive rows, and grids that cut rows into cells."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -11,14 +11,14 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 
 
 def offsets_of(lengths: Sequence[int] | Ints) -> Ints:
-    """Where each of consecutive runs starts, and last, where they end."""
+    """The start of each of these runs when laid end to end, followed by their total length."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
 def expand(starts: Ints, lengths: Ints) -> Ints:
-    """Every row of each run, run after run."""
+    """All the rows of these runs: starts [5, 0] and lengths [2, 1] give [5, 6, 0]."""
     offsets = offsets_of(lengths)
     rows = np.repeat(starts - offsets[:-1], lengths)
     rows += np.arange(len(rows))
@@ -26,7 +26,7 @@ def expand(starts: Ints, lengths: Ints) -> Ints:
 
 
 def run_bounds(labels: NDArray[Any]) -> Ints:
-    """Where each run of equal labels starts, and last, where they end."""
+    """The start of each run of equal labels, followed by the number of labels."""
     if not len(labels):
         return np.zeros(1, np.int64)
     return np.concatenate([[0], np.flatnonzero(labels[1:] != labels[:-1]) + 1, [len(labels)]])
@@ -70,7 +70,7 @@ class Grid:
         )
 
     def cut(self, sizes: Sequence[int]) -> "Grid":
-        """Smaller cells, of a size for each segment, none of which lies across two of these."""
+        """A finer grid, with a cell size for each segment. No new cell spans two of the old."""
         lengths: list[int] = []
         cut_sizes: list[int] = []
         for length, whole, size in zip(
@@ -102,9 +102,8 @@ class Grid:
         firsts = self.cells_of(starts)
         counts = self.cells_of(stops - 1) + 1 - firsts
         lows, highs = self.bounds(expand(firsts, counts))
-        return np.maximum(np.repeat(starts, counts), lows), np.minimum(
-            np.repeat(stops, counts), highs
-        )
+        starts, stops = np.repeat(starts, counts), np.repeat(stops, counts)
+        return np.maximum(starts, lows), np.minimum(stops, highs)
 
     def bounds(self, cells: Ints) -> tuple[Ints, Ints]:
         """Each cell's first row, and the row after its last."""

@@ -1,4 +1,9 @@
-"""Shuffling rows within windows whose grains are spread evenly over the source."""
+"""Shuffling rows within windows whose grains are spread evenly over the source.
+
+An epoch's grains are dealt out to windows, and the rows of each window are then shuffled. A window
+can take long to decode, so the epoch's first few rows may be drawn from only some of its grains,
+the *leading* ones, which lets the first batch come sooner.
+"""
 
 from dataclasses import dataclass
 
@@ -7,17 +12,18 @@ import numpy as np
 from easyloader.order.grid import Ints, expand, offsets_of
 from easyloader.order.orders import Grains, Order
 
-#: Enough for a first batch, and too few to matter to training.
+#: The rows that come from the leading grains: enough for a batch, but too few to affect training.
 _LEAD_ROWS = 512
 
 
 @dataclass(frozen=True)
 class Window:
-    """Rows are mixed in stretches of ``rows``; with ``at_most``, in equal ones no longer."""
+    """How many rows are shuffled together."""
 
     rows: int
+    #: Whether ``rows`` is only a limit. The windows are then of whole grains, and about equal.
     at_most: bool = False
-    #: If so many grains are all that can be decoded at once, an epoch's first rows come from those.
+    #: The number of leading grains; None to draw even the first rows from the whole window.
     lead: int | None = None
 
 
@@ -26,7 +32,7 @@ class Mixed(Order):
 
     def __init__(self, order: Order, bounds: Ints, key: int, lead_span: int) -> None:
         self._order, self._bounds, self._key = order, bounds, key
-        #: How many of the order's first rows the very first are drawn from, or 0.
+        #: The rows in the leading grains, which the order starts with; 0 if there are none.
         self._lead_span = lead_span
         self._latest: tuple[int, Ints] | None = None
 
@@ -37,7 +43,8 @@ class Mixed(Order):
         if self._latest is None or self._latest[0] != number:
             self._latest = None
             rows = self._order.between(*self._bounds[number : number + 2].tolist())
-            rng, span = np.random.default_rng([self._key, number]), self._lead_span * (not number)
+            rng = np.random.default_rng([self._key, number])
+            span = self._lead_span if number == 0 else 0
             rng.shuffle(rows[:span])
             rng.shuffle(rows[min(span, _LEAD_ROWS) :])
             self._latest = number, rows
@@ -76,7 +83,7 @@ def _spread(sizes: Ints, key: int) -> Ints:
 
 
 def _lead_with(picks: Ints, count: int) -> None:
-    """Move to the front so many of these shuffled grains, evenly spaced from the first."""
+    """Move ``count`` of these grains to the front: the first, and others spread evenly from it."""
     ascending = np.argsort(picks)
     steps = ascending.argmin() + np.arange(count) * len(picks) // count
     leading = ascending[steps % len(picks)]
@@ -86,7 +93,13 @@ def _lead_with(picks: Ints, count: int) -> None:
 def mix(
     grains: Grains, picks: Ints, source: Order, window: Window, size: int, keys: tuple[int, int]
 ) -> Order:
-    """The picked grains, of up to ``size`` rows. One key deals them out, and one shuffles rows."""
+    """The rows of the picked grains, mixed in windows.
+
+    Args:
+        source: The order that the rows are taken from, as in ``Grains.take``.
+        size: The most rows that a grain has.
+        keys: One for dealing grains out to windows, and one for shuffling the rows in each.
+    """
     lengths = grains.lengths()
     length = int(lengths[picks].sum())
     if window.at_most:

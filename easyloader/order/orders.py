@@ -1,4 +1,8 @@
-"""Immutable sequences of source rows, each kept in its smallest form."""
+"""Immutable sequences of source rows.
+
+Each class stores its sequence in the most compact way that it can, so that the order of a huge
+dataset need not be listed row by row.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -10,7 +14,7 @@ from easyloader.order.grid import Grid, Ints, expand, offsets_of, run_bounds
 
 
 def _compact(values: Ints) -> Ints:
-    """Four bytes a value where that is enough."""
+    """The values as int32 if they fit, to halve their memory."""
     if values.dtype == np.int32 or values.max(initial=0) >= 2**31:
         return values
     return values.astype(np.int32)
@@ -30,12 +34,14 @@ class Order(ABC):
         return self.between(0, len(self))
 
     def at(self, positions: Ints) -> Ints:
+        """The rows at these positions."""
         return self.rows()[positions]
 
     def row(self, position: int) -> int:
         return int(self.between(position, position + 1)[0])
 
     def select(self, positions: Ints) -> "Order":
+        """A new order of the rows at these positions."""
         return Listed(self.at(positions))
 
     def select_runs(self, starts: Ints, lengths: Ints) -> "Order":
@@ -43,7 +49,7 @@ class Order(ABC):
         return self.select(expand(starts, lengths))
 
     def grain_bounds(self, grid: Grid) -> Ints:
-        """The position at which each grain starts, and last, the length."""
+        """The position at which each grain starts, followed by the length."""
         return run_bounds(grid.cells_of(self.rows()))
 
     def ranking(self) -> "Order":
@@ -59,7 +65,7 @@ class Order(ABC):
         return rows, rows + 1
 
     def needed_with(self, position: int) -> int:
-        """The end of the stretch whose source rows are all wanted once this position's is."""
+        """The position up to which rows are read together with this one: the end of its window."""
         return position + 1
 
 
@@ -102,7 +108,7 @@ class Whole(Order):
 
 
 class Listed(Order):
-    """Rows listed one by one. It takes over the array."""
+    """Rows listed one by one. The array is not copied, so the caller must not change it."""
 
     def __init__(self, rows: Ints) -> None:
         self._rows = _compact(rows)
@@ -138,7 +144,7 @@ class Runs(Order):
 
     def __init__(self, starts: Ints, lengths: Ints) -> None:
         self._starts = _compact(starts)
-        # Searching a narrower array would convert all of it at every call.
+        # These stay int64: searchsorted would convert a narrower array at every call.
         self._offsets = offsets_of(lengths)
 
     def __len__(self) -> int:
@@ -260,14 +266,15 @@ class Grains:
 
     def bounds(self, picks: Ints) -> tuple[Ints, Ints]:
         """The position at which each picked grain starts, and that after its end."""
-        return (
-            (picks, picks + 1)
-            if self._bounds is None
-            else (self._bounds[picks], self._bounds[picks + 1])
-        )
+        if self._bounds is None:
+            return picks, picks + 1
+        return self._bounds[picks], self._bounds[picks + 1]
 
     def take(self, picks: Ints, source: Order | None = None) -> Order:
-        """The picked grains, from this order or from one that runs parallel to it."""
+        """The rows of the picked grains, in the order picked.
+
+        With ``source``, an order of the same length, they are its rows at the same positions.
+        """
         source = self.order if source is None else source
         if self._bounds is None:
             return source.select(picks)

@@ -44,10 +44,9 @@ class Plan(Shares):
         moves_rows = self.weights is not None or self.grid.size == 1
         if self.size is not None or moves_rows or world_size == 1:
             return np.diff(block_bounds(self.size or len(self.order), world_size))
-        ranks, longest_first = (
-            np.arange(len(self._grains)) % world_size,
-            np.sort(self._grains.lengths())[::-1],
-        )
+        # The grains go round the ranks, longest first, as in ``_deal``.
+        ranks = np.arange(len(self._grains)) % world_size
+        longest_first = np.sort(self._grains.lengths())[::-1]
         return np.bincount(ranks, longest_first, world_size).astype(np.int64)
 
     def own(self, rank: int, world_size: int) -> Order:
@@ -70,6 +69,7 @@ class Plan(Shares):
         return self._mixed(grains, _deal(grains, picks, rank, world_size), source, rank)
 
     def _mixed(self, grains: Grains, picks: Ints, source: Order, rank: int) -> Order:
+        """The rows of the picked grains, mixed in windows if the plan has them."""
         if self.window is None or grains.are_rows or not len(picks):
             return grains.take(picks, source)
         key = key_of(self.key, rank)
@@ -102,7 +102,7 @@ def _deal(grains: Grains, picks: Ints, rank: int, world_size: int) -> Ints:
 
 
 def _draw(totals: NDArray[np.float64], count: int, key: int) -> Ints:
-    """Weighted draws, ascending: searches in order stay in cache."""
+    """Weighted draws of positions, in ascending order, since sorted searches are much faster."""
     points = np.sort(np.random.default_rng(key).random(count)) * totals[-1]
     last_possible = totals.searchsorted(totals[-1])
     return np.minimum(totals.searchsorted(points, "right"), last_possible)
@@ -114,7 +114,7 @@ class _GrainPool:
     def __init__(self, order: Order, grid: Grid) -> None:
         self._grid, self._length = grid, len(order)
         is_whole = isinstance(order, Whole)
-        # Copies, so that the pool does not keep alive the order that it is filed under.
+        # A copy, since a reference to its own key would keep the pool in ``_pools`` for ever.
         self.order = Whole(len(order)) if is_whole else copy(order).sorted()
         self.ranking = self.order if is_whole else order.ranking()
         self._grains = None if is_whole else Grains(self.order, grid)
@@ -132,7 +132,7 @@ class _GrainPool:
         return starts, np.minimum(stops, self._length)
 
     def draw(self, size: int, key: int) -> tuple[Ints, Ints]:
-        """Starts and stops, in source order's positions, of random grains that hold enough rows."""
+        """Random grains with at least ``size`` rows in all, as starts and stops in ``order``."""
         last = np.array([self._length - 1])
         count = len(self._grains) if self._grains else int(self._grid.cells_of(last)[0]) + 1
         wanted = -(-size * count // self._length)

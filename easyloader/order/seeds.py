@@ -40,14 +40,17 @@ def _canonical(seed: Any) -> Any:
 
 
 def key_of(*seeds: Seed) -> int:
-    """A 63-bit key. Unlike ``hash`` it is the same in every process; unlike a sum, it does not
-    make one run's second epoch another run's first."""
+    """A 63-bit *key*, from which one random choice is made, out of a seed and its purpose.
+
+    Unlike ``hash``, it is the same in every process. Unlike ``seed + epoch``, it does not make one
+    run's second epoch the same as another run's first.
+    """
     digest = hashlib.blake2b(ascii(_canonical(seeds)).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
 
 
 def settle(seed: Seed | None) -> int | None:
-    """A seed as an int that gives the same keys whenever it is used. Generators are drawn from."""
+    """A seed as an int. A generator is drawn from once, here, so the seed stays the same later."""
     if seed is None:
         return None
     return int(seed) if isinstance(seed, Integral) else key_of(seed)

@@ -10,7 +10,7 @@ import numpy as np
 from easyloader.order.grid import Ints, offsets_of
 from easyloader.order.orders import Joined, Order
 
-#: How ranks with unequal shares are brought level.
+#: How unequal shares are evened out: short ranks repeat rows, long ones drop rows, or neither.
 Balance: TypeAlias = Literal["repeat", "drop", "none"]
 
 
@@ -23,14 +23,14 @@ class Shard:
     balance: Balance = "repeat"
 
     def length(self, lengths: Ints) -> int:
-        """Its rows, given those that each rank has of its own."""
+        """The rows that this rank delivers, given how many each rank has before balancing."""
         if self.balance == "none":
             return int(lengths[self.rank])
         return int(lengths.max() if self.balance == "repeat" else lengths.min())
 
 
 def block_bounds(count: int, world_size: int) -> Ints:
-    """Where each rank's block of so many items starts, and last, their end. Longer come first."""
+    """The start of each rank's block of ``count`` items, followed by ``count``."""
     return np.array([-(-rank * count // world_size) for rank in range(world_size + 1)])
 
 
@@ -59,7 +59,7 @@ class Shares(ABC):
 
 
 class Blocks(Shares):
-    """An order in consecutive blocks."""
+    """An order, of which each rank gets one block of consecutive positions."""
 
     def __init__(self, order: Order) -> None:
         self._order = order
@@ -82,9 +82,10 @@ class Leg(NamedTuple):
 
 
 class Remainder(Shares):
-    """What no rank delivered in a leg: the rest of each share, end to end, in consecutive blocks.
+    """The rows that no rank delivered in a leg, divided anew.
 
-    Rows keep their neighbours, so grains and windows of mixing stay as cheap to read as they were.
+    The rest of each old share is laid end to end, and each new rank gets one block of that. Rows
+    keep their neighbours, so grains and windows of mixing stay as cheap to read as they were.
     """
 
     def __init__(self, earlier: Shares, leg: Leg) -> None:

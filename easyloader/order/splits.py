@@ -48,7 +48,10 @@ def split_shares(fractions: Sequence[float], length: int) -> list[Fraction]:
 
 
 def _apportion(total: int, weights: Sequence[Fraction] | Ints) -> Ints:
-    """Whole shares of a total, each its quota rounded down or up; a share of nothing goes first."""
+    """Divide a total into whole numbers in proportion to the weights, by largest remainder.
+
+    A share that would be rounded down to nothing is the first to be rounded up.
+    """
     exact = np.array(weights, object) * total
     whole = np.sum(np.array(weights, object))
     shares, remainders = (exact // whole).astype(np.int64), (exact % whole).astype(float)
@@ -58,6 +61,7 @@ def _apportion(total: int, weights: Sequence[Fraction] | Ints) -> Ints:
 
 
 def _part_sizes(count: int, shares: list[Fraction], unit: str) -> Ints:
+    """How many of ``count`` units go to each part, leaving none empty. ``unit`` is for errors."""
     if 0 < count < len(shares):
         raise ValueError(f"cannot split {count} {unit} into {len(shares)} parts")
     sizes = _apportion(count, shares)
@@ -68,20 +72,22 @@ def _part_sizes(count: int, shares: list[Fraction], unit: str) -> Ints:
 
 
 def _queue(count: int, key: int | None) -> Ints:
+    """The order in which units are dealt out: shuffled by the key, if there is one."""
     return np.arange(count) if key is None else permutation(count, key)
 
 
 def _by_class(queue: Ints, classes: Ints) -> Ints:
+    """The queue sorted by class, keeping its order within each class."""
     narrow = classes.astype(np.min_scalar_type(classes.max(initial=0)))  # Allows a radix sort.
     return queue[np.argsort(narrow[queue], kind="stable")]
 
 
-def _fronts(queue: Ints, classes: Ints, count: int) -> Ints:
-    """Marks ``count`` entries of a queue sorted by class: from the front of each, by its share."""
+def _fronts(queue: Ints, classes: Ints, count: int) -> NDArray[np.bool_]:
+    """A mask of ``count`` entries of a queue sorted by class: the first of each, in proportion."""
     bounds = run_bounds(classes[queue])
     sizes = np.diff(bounds)
     ends = bounds[:-1] + _apportion(count, sizes)
-    return np.arange(len(queue)) < np.repeat(ends, sizes)  # type: ignore[return-value]
+    return np.arange(len(queue)) < np.repeat(ends, sizes)
 
 
 def sample(grains: Grains, fraction: Fraction, key: int, classes: Ints | None) -> Order:
@@ -106,9 +112,10 @@ def sample_runs(
     rows of most chunks are, and grow slowly, so that a sample is both cheap to read and varied.
     """
     longest = max(1, min(source_rows // 256, math.isqrt(source_rows) // 4))
-    runs = Grains(order, Grid.regular(source_rows, 1 << longest.bit_length() - 1))
+    runs = Grains(order, Grid.regular(source_rows, 1 << (longest.bit_length() - 1)))
     drawn = sample(runs, fraction, key, classes)
-    return drawn if drawn is order else Listed(drawn.rows())  # Runs would be taken for grains.
+    # List the rows, since an order of ``Runs`` would make these runs the dataset's grains.
+    return drawn if drawn is order else Listed(drawn.rows())
 
 
 def _deal_evenly(count: int, shares: list[Fraction], key: int | None, unit: str) -> Ints:
@@ -139,7 +146,7 @@ def _deal_by_group(
     The groups are numbered from 0 as they first appear.
     """
     sizes = np.bincount(groups)
-    _part_sizes(len(sizes), shares, "groups")
+    _part_sizes(len(sizes), shares, "groups")  # Raises if there are too few groups.
     queue = _queue(len(sizes), key)
     if classes is not None:
         queue = _interleave(queue, commonest(classes, groups), sizes)
@@ -209,7 +216,7 @@ def split(
     order = grains.order
     if not len(order):
         return [order] * len(shares)
-    # Only a listed order can repeat a row; listing any other would cost a huge file its grains.
+    # Only a listed order can repeat a row, and listing any other could take much memory.
     rows = order.rows() if isinstance(order, Listed) or spans else np.empty(0, np.int64)
     repeated = rows[1:] == rows[:-1]
     repeats = repeated.any()
@@ -222,7 +229,7 @@ def split(
     if repeats and groups is not None and (np.diff(groups)[repeated] != 0).any():
         raise ValueError("a source row that is in this dataset twice is given two different groups")
     if groups is None and repeats and (classes is not None or grains.are_rows):
-        groups = np.append(0, np.cumsum(~repeated))
+        groups = np.append(0, np.cumsum(~repeated))  # Keeps the copies of a row on one side.
     if groups is not None:
         parts = _deal_by_group(groups, classes, shares, key)
     elif classes is not None:
@@ -236,7 +243,7 @@ def split(
         dropped = _across_cuts(parts, spans) if overlaps else np.zeros(len(parts), bool)
         if source_groups is not None:
             dropped |= _across_groups(parts, source_groups, spans)
-        parts[dropped] = len(shares)
+        parts[dropped] = len(shares)  # No part has this number.
     picks = [np.flatnonzero(parts == part) for part in range(len(shares))]
     if not all(map(len, picks)):
         raise ValueError("a part is left with no windows once those across a cut are dropped")

@@ -31,9 +31,10 @@ def window_rows(
     stride: int,
     anchor: int,
 ) -> Order:
-    """Of each window that fits in an order that is in source order, the row ``anchor`` rows in.
+    """The source row that stands for each window of ``size`` rows that fits in a sorted order.
 
-    ``run_lengths`` cuts the source into runs that no window crosses, such as files.
+    That row is ``anchor`` rows after the window's first. ``run_lengths`` cuts the source into runs
+    that no window crosses, such as files.
     """
     firsts, lengths = _stretches(order, offsets_of(run_lengths), groups)
     if (longest := lengths.max(initial=0)) < size:

@@ -164,7 +164,7 @@ def test_dtype_casts_all_numeric_fields_or_each():
     assert types(torch.bfloat16) == [torch.bfloat16, torch.bfloat16, str]
     assert types({"y": torch.int8}) == [torch.float64, torch.int8, str]
     assert types(["float16", None, None]) == [torch.float16, torch.int64, str]
-    for wrong, cause in [({"z": int}, "'z'"), ([int], "1 types for 3"), ({"text": int}, "'text'")]:
+    for wrong, cause in [({"z": int}, "'z'"), ([int], "1 values for 3"), ({"text": int}, "'text'")]:
         with pytest.raises(ValueError, match=cause):
             types(wrong)
 

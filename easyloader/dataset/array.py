@@ -1,6 +1,6 @@
 """A dataset over arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -16,7 +16,7 @@ from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budge
 from easyloader.dataset.categories import Categories
 from easyloader.dataset.labels import id_column, is_name, single_column
 from easyloader.dataset.on_disk import OnDisk, is_on_disk
-from easyloader.dataset.per_field import named_fields
+from easyloader.dataset.per_field import named_fields, zip_fields
 from easyloader.dataset.table import closed_on_failure
 from easyloader.dataset.tensors import tensor_column
 from easyloader.errors import listing
@@ -59,7 +59,7 @@ def _field(name: str, array: Any, on_disk: OnDisk) -> Tree:
     if hasattr(array, "tocsr"):
         return ScipyRows(name, array)
     if isinstance(array, Mapping):
-        return _fields(array, on_disk, Categories(None))
+        return _fields(array, on_disk)
     return on_disk.field(name, array) if is_on_disk(array) else _in_memory(name, array)
 
 
@@ -75,21 +75,27 @@ def _labels_as_given(name: str, array: Any) -> Column | None:
     return ArrayColumn(name, labels) if are_objects else None
 
 
-def _fields(arrays: Any, on_disk: OnDisk, categories: Categories) -> Tree:
+def _fields(arrays: Any, on_disk: OnDisk, labelled: Container[Any] = ()) -> Tree:
+    """The arrays as columns. ``labelled`` has the keys of those that ``categories`` names."""
+
     def field(key: Any, name: str, array: Any) -> Tree:
-        labels = _labels_as_given(name, array) if key in categories.asked else None
-        return categories.apply(key, _field(name, array, on_disk) if labels is None else labels)
+        labels = _labels_as_given(name, array) if key in labelled else None
+        return _field(name, array, on_disk) if labels is None else labels
 
     # SciPy's DOK matrix is a dict, but it is one array.
     if hasattr(arrays, "tocsr") or not isinstance(arrays, Mapping | list | tuple):
-        categories.require_known([0])
         return field(0, "the array", arrays)
     if not arrays:
         raise ValueError("there must be at least one array")
     named = arrays if isinstance(arrays, Mapping) else dict(enumerate(arrays))
-    categories.require_known(named)
     fields = {key: field(key, f"array {key!r}", array) for key, array in named.items()}
     return fields if isinstance(arrays, Mapping) else tuple(fields.values())
+
+
+def _coded(fields: Tree, categories: Categories) -> Tree:
+    keys = list(named_fields(fields))
+    categories.require_known(keys)
+    return zip_fields(lambda field, key: categories.apply(key, field), fields, keys, "categories")
 
 
 class ArrayDataset(EasyDataset):
@@ -111,7 +117,8 @@ class ArrayDataset(EasyDataset):
         categories = Categories(options.pop("categories", None))
         on_disk = OnDisk(budget_in(options))
         with closed_on_failure(on_disk):
-            self._arrays = fields = _fields(arrays, on_disk, categories)
+            self._arrays = _fields(arrays, on_disk, categories.asked)
+            fields = _coded(self._arrays, categories)
             ids = id_column(ids, len(next(leaves(fields))), self._named)
             contents = Contents(fields, ids, files=on_disk, categories=categories.labels)
             super().__init__(contents, **options)

@@ -99,6 +99,22 @@ def test_a_column_never_keeps_its_own_codes_because_its_labels_have_another_name
     assert read("animal", ["dog"], "x", categories=labels)[0] == 5
 
 
+def test_ids_and_weights_from_a_coded_column_are_its_values_and_not_its_codes():
+    columns = {"name": ["y", "x"], "weight": [5, 0]}
+    options = {"ids": "name", "categories": {"name": True, "weight": [5, 0]}}
+    for dataset in ArrayDataset(columns, **options), DFDataset(pd.DataFrame(columns), **options):
+        assert dataset.ids.tolist() == ["y", "x"]
+        assert next(iter(DataLoader(dataset, 2, weights="weight", return_ids=True)))[1] == [
+            "y",
+            "y",
+        ]
+
+
+def test_a_field_of_a_structured_array_is_named_by_its_key():
+    records = np.array([(30, 1), (7, 2)], [("c", "i2"), ("x", "i2")])
+    assert ArrayDataset(records, categories={"c": True})[0] == {"c": 1, "x": 1}
+
+
 def test_codes_can_join_a_matrix_and_rows_of_labels_keep_their_shape():
     frame = pd.DataFrame({"x": [1.5, 2.5], "n": [9.0, 4.0], "c": ["b", 3]})
     dataset = DFDataset(frame, categories={"n": True, "c": True})

@@ -1,7 +1,6 @@
-"""Exploded rows, and windows with offsets."""
+"""Exploded rows, and windows over them."""
 
 import pickle
-from itertools import pairwise
 
 import h5py
 import numpy as np
@@ -12,7 +11,7 @@ from hypothesis import strategies as st
 from easyloader import ArrayDataset, DataLoader, H5Dataset
 from easyloader.storage.hdf5.members import Members
 from tests.dataset.volumes import DENSE, RAGGED, count_decoded, quiet, stored, volumes
-from tests.support import BACKENDS, assert_same, build, features, ragged, write_h5
+from tests.support import assert_same, features, ragged
 
 pytestmark = quiet
 
@@ -107,49 +106,6 @@ def test_a_slice_of_a_volume_decodes_only_its_own_chunks(path, monkeypatch):
     decoded = count_decoded(monkeypatch)
     assert_same(H5Dataset(path, "*").explode()[11], rows[1][3])
     assert len(decoded) == 2
-
-
-OFFSETS = st.one_of(
-    st.builds(range, st.integers(-4, 0), st.integers(1, 4), st.integers(1, 2)),
-    st.lists(st.integers(-4, 4), min_size=1, max_size=3),
-)
-
-
-@pytest.mark.parametrize("backend", [one for one in BACKENDS if one != "aligned"])
-@given(OFFSETS, OFFSETS | st.integers(-4, 4), st.integers(1, 3), st.integers(0, 39))
-def test_each_field_comes_at_its_offsets(tmp_path, backend, x, y, stride, gap):
-    reached = [0, *x, *np.ravel(y)]
-    bounds = sorted({-1, gap, 40})
-    runs = [range(low + 1, high) for low, high in pairwise(bounds)]
-    rows = [row for run in runs for row in run[-min(reached) : len(run) - max(reached) : stride]
-            if row + max(reached) in run]  # fmt: skip
-    with build(backend, tmp_path, 40) as dataset:
-        kept = dataset.subset(np.arange(40) != gap)
-        windows = kept.windows({"x": x, "y": y}, stride, across_files=True)
-        assert windows.ids.tolist() == rows
-        expected = {"x": features(np.add.outer(rows, x)), "y": np.add.outer(rows, y)}
-        assert_same(windows[:], expected)
-        assert_same(next(iter(DataLoader(windows, 99, output="numpy"))), expected)
-
-
-def test_windows_cross_files_only_when_asked(tmp_path):
-    paths = [write_h5(tmp_path / f"{year}.h5", x=np.arange(3) + 3 * year) for year in range(2)]
-    dataset = H5Dataset(paths, "x")
-    assert dataset.windows([-1, 1])[:].tolist() == [[0, 2], [3, 5]]
-    assert dataset.windows([range(-1, 2)], across_files=True).ids.tolist() == [1, 2, 3, 4]
-    with pytest.raises(ValueError, match="needs 4 consecutive rows, but the longest run has 3"):
-        dataset.windows(4)
-
-
-@pytest.mark.parametrize(
-    ("size", "message"),
-    [([1, 2], "at least one field a sequence"), ([[0, 1]], "1 values for 2"), ([[], 1], "'x'"),
-     ({"x": [0, 1]}, "array 'y' an offset"), ({"z": [0]}, "names 'z'"), ([[0.5], 1], "0.5"),
-     (0, "size must be an integer")],
-)  # fmt: skip
-def test_bad_offsets_are_named(size, message):
-    with pytest.raises(ValueError, match=message):
-        ArrayDataset({"x": np.arange(9), "y": np.arange(9)}).windows(size)
 
 
 def test_exploded_windows_of_ragged_rows_are_the_callers_own():

@@ -65,7 +65,7 @@ def test_patches_are_numpys_slices(tmp_path, backend, data, seed, budget, dtype)
 @pytest.mark.parametrize("backend", DENSE + RAGGED)
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_loader_gives_patches_at_given_corners(tmp_path, backend, workers):
-    rows = volumes([(2, 9, 8 + number * (backend in RAGGED)) for number in range(4)])
+    rows = volumes([(2, 9, width if backend in RAGGED else 8) for width in range(8, 12)])
     dataset = stored(backend, tmp_path, rows).subset([3, 1, 2])
     at = [(0, 5, 0), (-1, 0, 5), (1, 2, 3), (0, 5, 0)]
     patches = pickle.loads(pickle.dumps(dataset.patches((4, 3), at=at)))

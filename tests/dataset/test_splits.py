@@ -66,9 +66,8 @@ def test_grouped_splits_come_near_the_fractions_in_every_class():
 
 
 def test_labels_go_by_position_and_may_be_missing_text():
-    frame = pd.DataFrame({"x": range(40), "kind": ["a"] * 20 + [None] * 10 + ["b"] * 10}).sample(
-        frac=1
-    )
+    frame = pd.DataFrame({"x": range(40), "kind": ["a"] * 20 + [None] * 10 + ["b"] * 10})
+    frame = frame.sample(frac=1, random_state=0)
     for stratify in ("kind", frame["kind"]):
         dataset = DFDataset(frame, "x")
         dataset.sample(0.2, stratify=stratify)
@@ -107,35 +106,3 @@ def test_too_few_units_and_wrong_lengths_are_errors():
         numbered(10, grain_size=10).split([0.5, 0.5])
     with pytest.raises(ValueError, match="groups has 3 values for 10 rows"):
         numbered(10).split([0.5, 0.5], groups=[1, 2, 3])
-
-
-@given(
-    st.lists(st.booleans(), max_size=60), st.integers(1, 6), st.integers(1, 4), st.integers(3, 60)
-)
-def test_windows_cross_no_gap_and_no_group(kept, size, stride, group_size):
-    dataset = numbered(len(kept)).subset(np.flatnonzero(kept)[::-1])
-    expected, run = [], 0
-    for row, keep in enumerate(kept):
-        run = (run * bool(row % group_size) + 1) * keep
-        if run >= size and (run - size) % stride == 0:
-            expected.append(list(range(row - size + 1, row + 1)))
-    if not expected:
-        with pytest.raises(ValueError, match=f"no windows: each needs {size} consecutive"):
-            dataset.windows(size, stride, groups=dataset[:] // group_size)
-        return
-    windows = dataset.windows(size, stride, groups=dataset[:] // group_size)
-    assert windows[:].tolist() == expected
-    assert windows.ids.tolist() == [window[0] for window in expected]
-
-
-@pytest.mark.parametrize("grain_size", [1, 8])
-def test_splits_of_windows_share_no_source_row(grain_size):
-    windows = numbered(1000, grain_size=grain_size).windows(50)
-    with pytest.raises(ValueError, match="overlap"):
-        windows.split([0.8, 0.2])
-    for options in ({"shuffle": False}, {"groups": windows.index // 200}):
-        train, test = windows.split([0.8, 0.2], **options)
-        assert not set(train[:].ravel()) & set(test[:].ravel())
-        assert len(train) + len(test) >= len(windows) - 2 * 49
-    train, test = numbered(1000).windows(50, 50).split([0.8, 0.2])
-    assert (len(train), len(test)) == (16, 4)

@@ -1,5 +1,4 @@
 import math
-import os
 from functools import partial
 
 import lightning as L
@@ -128,9 +127,8 @@ def test_lightning_resumes_every_checkpoint_at_another_batch_size(tmp_path, data
             row for batch in fit(batch_size, checkpoint=tmp_path / f"{name}.ckpt") for row in batch
         ]
         # A checkpoint from an epoch's last step may still owe that epoch's validation.
-        assert seen in ([expected, ["validated", *expected]] if steps % 6 == 0 else [expected]), (
-            name
-        )
+        allowed = [expected, ["validated", *expected]] if steps % 6 == 0 else [expected]
+        assert seen in allowed, name
 
 
 @pytest.mark.parametrize(
@@ -222,8 +220,9 @@ def test_hugging_faces_trainer_learns_from_a_dataset(tmp_path):
     assert (trainer.predict(dataset).predictions.argmax(1) == Y).mean() > 0.9
 
 
-def test_keras_learns_from_a_loader(tmp_path):
-    os.environ.update(KERAS_BACKEND="torch", KERAS_HOME=str(tmp_path))
+def test_keras_learns_from_a_loader(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
     import keras
 
     keras.utils.set_random_seed(0)

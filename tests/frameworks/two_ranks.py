@@ -88,7 +88,7 @@ def main():
     torch.manual_seed(int(os.environ["RANK"]))
     for name, make in LOADERS.items():
         for hooked in (False, True):
-            module, case = Recorder(make), f"{name}{', in a hook' * hooked}"
+            module, case = Recorder(make), f"{name}, in a hook" if hooked else name
             trainer().fit(module, None if hooked else make(shuffle=True))
             seen[f"shuffled: fit, {case}"] = list(module.epochs.values())
             predictions = trainer(CheckedWriter()).predict(module, None if hooked else make())

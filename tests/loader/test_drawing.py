@@ -31,6 +31,7 @@ def test_balance_makes_every_class_of_the_current_rows_equally_likely(by_name):
 
 
 def test_weights_make_as_many_draws_as_the_epoch_has_rows():
+    torch.manual_seed(0)
     loader = DataLoader(ArrayDataset(np.arange(4)), 64, weights=[0, 1, 3, 0], epoch_size=4000)
     counts = Counter(flat(loader))
     assert (len(loader), counts.total(), sorted(counts)) == (63, 4000, [1, 2])

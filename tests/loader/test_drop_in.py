@@ -128,6 +128,11 @@ def options_for(way, length, batch_size, drop_last, **others):
     return make
 
 
+def as_plain_list(samples):
+    """A ``collate_fn`` that shows what it is given: a list of samples or, unbatched, a sample."""
+    return samples[:] if isinstance(samples, list) else samples
+
+
 GENERATORS = st.sampled_from([None, "own", "global"])
 STEPS = st.lists(st.none() | st.integers(0, 6), min_size=3, max_size=3)
 
@@ -138,19 +143,12 @@ STEPS = st.lists(st.none() | st.integers(0, 6), min_size=3, max_size=3)
     length=st.integers(2, 30),
     batch_size=st.sampled_from([None, 1, 3, 4, 5, 64]),
     drop_last=st.booleans(),
-    collate_fn=st.sampled_from([None, None, list]),
+    collate_fn=st.sampled_from([None, None, as_plain_list]),
     generator=GENERATORS,
     steps=STEPS,
 )
 def test_in_one_process(way, kind, length, batch_size, drop_last, collate_fn, generator, steps):
-    options = options_for(
-        way,
-        length,
-        batch_size,
-        drop_last,
-        collate_fn=collate_fn
-        and (lambda samples: samples[:] if isinstance(samples, list) else samples),
-    )
+    options = options_for(way, length, batch_size, drop_last, collate_fn=collate_fn)
     compare(lambda: (SLICED | FOREIGN)[kind](length), options, generator, steps)
 
 

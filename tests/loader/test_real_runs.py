@@ -1,6 +1,7 @@
-"""Workers, two loops and other libraries' loops all decode each chunk once."""
+"""Workers, two loops at once and other libraries' loops: the right rows, and no wasted work."""
 
 import io
+import sys
 import warnings
 
 import h5py
@@ -114,7 +115,8 @@ def test_torchs_loader_gets_our_warning_of_a_slow_shuffle(large, shuffle):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert len(set(first_column(data.DataLoader(large, 64, shuffle)))) == ROWS
-    assert ['grain_size="auto"' in str(one.message) for one in caught] == [True] * shuffle
+    advised = ['grain_size="auto"' in str(one.message) for one in caught]
+    assert advised == ([True] if shuffle else [])
 
 
 @pytest.mark.parametrize("loader_class", [DataLoader, data.DataLoader])
@@ -163,3 +165,19 @@ def test_a_file_in_memory_loads_with_spawned_workers():
         file["x"] = np.arange(5)
         options = {"num_workers": 1, "multiprocessing_context": "spawn", "transform": torch.neg}
         assert next(iter(H5DataLoader(file, "x", batch_size=2, **options))).tolist() == [0, -1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads a process's memory from /proc")
+def test_workers_do_not_copy_a_datasets_strings():
+    code = """
+        import numpy as np, easyloader
+        def megabytes(batch):
+            with open("/proc/self/smaps_rollup") as file:
+                return int(file.read().split("Private_Dirty:")[1].split()[0]) // 1024
+        texts = np.array([f"{row:0100}" for row in range(500_000)], object)  # 75 MB.
+        options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
+        loader = easyloader.ArrayDataLoader(texts, batch_size=1000, transform=megabytes, **options)
+        first_workers = list(loader)[::2]
+        print(first_workers[-1] - first_workers[10])
+    """
+    assert int(run_python(code)) < 10

@@ -12,8 +12,8 @@ from easyloader.dataset.arguments import combinations, lists_names, refuse_loade
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budget_in
 from easyloader.dataset.categories import Categories
 from easyloader.dataset.labels import id_column, is_name, single_column
+from easyloader.dataset.per_field import is_integer, named_fields, zip_fields
 from easyloader.dataset.table import closed_on_failure
-from easyloader.errors import listing
 from easyloader.signatures import forwards_to
 from easyloader.storage.hdf5.layout import ReadPath
 from easyloader.storage.hdf5.opening import DataPath
@@ -21,32 +21,20 @@ from easyloader.storage.hdf5.source import Source
 from easyloader.tree import Tree
 
 
-def _axes_for(keys: Any, axis: Any) -> list[Any]:
-    """The axis of each field in a list or dict of keys."""
-    if isinstance(axis, Mapping):
-        if not isinstance(keys, Mapping):
-            raise ValueError("axis is a dict, but the fields are not named by one")
-        if unknown := [name for name in axis if name not in keys]:
-            raise ValueError(f"axis names {listing(unknown)}, but the fields are {listing(keys)}")
-        return [axis.get(name, 0) for name in keys]
-    if not isinstance(axis, list | tuple):
-        return [axis] * len(keys)
-    if len(axis) != len(keys):
-        raise ValueError(f"axis lists {len(axis)} axes for {len(keys)} fields")
-    return list(axis)
-
-
 def _fields_in(keys: Any, axis: Any) -> Iterator[tuple[Any, Any]]:
     """Each entry of a list or dict of keys, with its share of ``axis``."""
-    entries = keys.values() if isinstance(keys, Mapping) else keys
-    return zip(entries, _axes_for(keys, axis), strict=True)
+    fields = dict(keys) if isinstance(keys, Mapping) else tuple(keys)
+    if not isinstance(axis, Mapping | list | tuple):
+        axis = [axis] * len(fields)
+    pairs = zip_fields(lambda *pair: pair, fields, axis, "axis", default=0)
+    return iter(named_fields(pairs).values())
 
 
 def _keys_with_axes(keys: Any, axis: Any) -> list[tuple[Any, int]]:
     """Every key in a nested list or dict, with the axis that holds its rows."""
     if not isinstance(keys, Mapping | list | tuple):
-        (axis,) = _axes_for([keys], axis)
-        if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+        ((_, axis),) = _fields_in([keys], axis)
+        if not is_integer(axis):
             raise TypeError(f"axis must be an integer, not {axis!r}")
         return [(keys, int(axis))]
     return [pair for inner in _fields_in(keys, axis) for pair in _keys_with_axes(*inner)]

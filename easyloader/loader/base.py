@@ -303,7 +303,7 @@ class EasyDataLoader(DataLoader[Batch]):
             cursor.settle()
         self._progress.set_epoch(epoch)
         if cursor is not None:
-            cursor.is_over = True
+            cursor.place.is_over = True
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as small, plain data."""
@@ -311,7 +311,7 @@ class EasyDataLoader(DataLoader[Batch]):
         progress, cursor = self._progress, self._history.current()
         if progress.pending is not None:
             return progress.pending.to_dict()
-        if cursor is not None and not cursor.is_over:
+        if cursor is not None and not cursor.place.is_over:
             return cursor.state().to_dict()
         sampling = self._bare_sampling()
         facts = {} if sampling is None else fingerprint(sampling, sampling.ordering)

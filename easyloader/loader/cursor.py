@@ -5,10 +5,8 @@ as a timeline. It is kept apart from the loop, which holds threads and workers, 
 can still give its state and IDs after a loop has been dropped.
 """
 
-import weakref
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import count
 from typing import Any
 
 import torch
@@ -16,29 +14,20 @@ import torch
 from easyloader.compat.draws import Draws
 from easyloader.loader.epoch import Epoch, Planned, Streamed
 from easyloader.loader.fingerprint import Facts, fingerprint, saved_ordering
-from easyloader.loader.progress import Progress
+from easyloader.loader.progress import Place, Progress
 from easyloader.loader.sampling import Sampling
 from easyloader.loader.state import State
 from easyloader.order.seeds import draw_key
 from easyloader.order.shares import Leg
 
-_serials = count()
-
 
 class Cursor:
     def __init__(self, loader: Any, sampling: Sampling, progress: Progress) -> None:
         self.sampling, self.ordering = sampling, sampling.ordering
-        # The progress may refer to this cursor, and a cycle would keep the dataset's files open.
-        self._progress: Progress = weakref.proxy(progress)
-        #: Tells which of two loops was opened first.
-        self.serial = next(_serials)
+        self.place, self._progress = Place(), progress
         self._generator, self._persistent = loader.generator, loader.persistent_workers
         #: How many batches torch would have asked the sampler for before delivering one.
         self.lookahead: int = loader.num_workers * (loader.prefetch_factor or 0)
-        #: The number of the next batch.
-        self.position = 0
-        #: Whether the loop has ended, or the loader has been set to another epoch.
-        self.is_over = False
         #: A generator that will draw the seed of this loop's worker processes.
         self.worker_seeds = torch.Generator()
         self._number: int | None = None
@@ -78,9 +67,11 @@ class Cursor:
         This waits for the first batch, since frameworks set the epoch after calling ``iter``.
         """
         if self._number is None:
-            self._number, resumed = self._progress.begin_epoch(self)
+            self._number, resumed = self._progress.begin_epoch(
+                self.place, self.ordering is not None
+            )
             if resumed is not None:
-                self._resumed, self.position = resumed, resumed.batch
+                self._resumed, self.place.position = resumed, resumed.batch
                 self._draws = Draws(resumed.draws)
                 self.ordering = saved_ordering(resumed.loader, self.ordering)
             if self._is_deferred:
@@ -105,13 +96,13 @@ class Cursor:
         sampling, draws = self.sampling, self._draws
         if self.ordering is not None:
             planned, self._legs = sampling.planned(self.ordering, number, draws, self._resumed)
-            planned.asked_for(self.position + self.lookahead, already=draws.replays)
+            planned.asked_for(self.place.position + self.lookahead, already=draws.replays)
             self._epoch = planned
             return planned
         self._epoch = streamed = sampling.streamed(self._items)
-        draws.using(sampling.generator, lambda: streamed.start_at(self.position))
+        draws.using(sampling.generator, lambda: streamed.start_at(self.place.position))
         if self._resumed is not None:
-            streamed.verify(self.position, self._resumed.checksum)
+            streamed.verify(self.place.position, self._resumed.checksum)
         return streamed
 
     @cached_property
@@ -125,15 +116,15 @@ class Cursor:
             shard = self.ordering.shard
             legs = [
                 *self._legs,
-                Leg(shard.world_size, shard.balance, epoch.start_of(self.position)),
+                Leg(shard.world_size, shard.balance, epoch.start_of(self.place.position)),
             ]
         state = State(
             self.settle(),
             draws=self._draws.record(),
-            batch=self.position,
-            spent=epoch.count is not None and self.position >= epoch.count,
+            batch=self.place.position,
+            spent=epoch.count is not None and self.place.position >= epoch.count,
             legs=legs,
-            checksum=epoch.checksum(self.position) if isinstance(epoch, Streamed) else None,
+            checksum=epoch.checksum(self.place.position) if isinstance(epoch, Streamed) else None,
             loader=self._fingerprint,
         )
         return self._progress.with_counts(state)

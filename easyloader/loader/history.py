@@ -29,7 +29,11 @@ class History:
 
     def current(self) -> Cursor | None:
         latest, alive = self.latest, list(self._loops.values())
-        if latest is None or latest.is_over or latest in alive:
+        if latest is None or latest.place.is_over or latest in alive:
             return latest
-        further = [one for one in alive if not one.is_over and one.position >= latest.position]
+        further = [
+            one
+            for one in alive
+            if not one.place.is_over and one.place.position >= latest.place.position
+        ]
         return further[-1] if further else latest

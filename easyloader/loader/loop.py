@@ -31,7 +31,7 @@ class Loop:
 
     def __init__(self, loader: Any, cursor: Cursor, collation: Collation) -> None:
         self._loader, self._history = loader, loader._history
-        self._cursor, self._collation = cursor, collation
+        self._cursor, self._place, self._collation = cursor, cursor.place, collation
         self._table = cursor.sampling.table
         self._delivery = Delivery.of(loader._options.device, loader.pin_memory)
         self._items: Iterator[Any] | None = None
@@ -52,13 +52,13 @@ class Loop:
         return len(self._cursor.sampling)
 
     def __next__(self) -> Any:
-        items, cursor = self._items, self._cursor
+        items = self._items
         for guard in self._guards:
             if not guard():
                 items = self._head_start = None
         if items is None:
             items = self._open()
-        self._history.latest = cursor
+        self._history.latest = self._cursor
         try:
             item = next(items)
         except StopIteration:
@@ -68,7 +68,7 @@ class Loop:
             self._go_on_after(error)
             raise
         if self._is_ready and type(item) not in (Failed, Fetched):
-            cursor.position += 1
+            self._place.position += 1
             return item
         return self._finish(item)
 
@@ -96,7 +96,7 @@ class Loop:
         cursor, collation, loader = self._cursor, self._collation, self._loader
         if self._table is cursor.sampling.table and self._table.guards and len(epoch.example):
             self._table = epoch.table = loader._table(epoch.example)
-        table, first, lookahead = self._table, cursor.position, cursor.lookahead
+        table, first, lookahead = self._table, self._place.position, cursor.lookahead
         has_code = not table.is_sliced or collation.runs_user_code(table) or loader.worker_init_fn
         self._has_workers = loader.num_workers > 0 and bool(has_code)
         self._guards = () if lookahead else table.guards
@@ -149,8 +149,8 @@ class Loop:
         self._items = None
 
     def _pass_batch(self) -> None:
-        self._epoch.delivered(self._cursor.position, self._cursor.lookahead)
-        self._cursor.position += 1
+        self._epoch.delivered(self._place.position, self._cursor.lookahead)
+        self._place.position += 1
 
     def _finish(self, item: Any) -> Any:
         """Run the user's code on an item, deliver the batch, and add its IDs."""
@@ -170,15 +170,15 @@ class Loop:
         return (item, ids) if collation.return_ids else item
 
     def _ids(self) -> Any:
-        epoch, number = self._epoch, self._cursor.position
+        epoch, number = self._epoch, self._place.position
         ids = self._collation.ids_of(self._table, epoch.rows_indexed(number))
         is_one = not self._collation.batched and not np.ndim(epoch.indices(number))
         return ids[0] if is_one else ids
 
     def _end(self) -> None:
-        self._epoch.delivered(self._cursor.position, self._cursor.lookahead)
+        self._epoch.delivered(self._place.position, self._cursor.lookahead)
         self._items, self._guards = None, ()
-        self._has_ended = self._cursor.is_over = True
+        self._has_ended = self._place.is_over = True
 
 
 def _recover(dataset: Any, epoch: Epoch, number: int, error: Exception) -> Fetched | Failed:

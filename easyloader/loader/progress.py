@@ -9,15 +9,25 @@ must be followed by a new epoch. So the next loop gets the state again only if s
 it is meant to run the saved epoch: the epoch was set back, or the loop was opened before the peek.
 """
 
-from dataclasses import replace
+import itertools
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from easyloader.loader.samplers import OwnSampler
 from easyloader.loader.state import State
 
-if TYPE_CHECKING:
-    from easyloader.loader.cursor import Cursor
+
+@dataclass(slots=True)
+class Place:
+    """How far one loop has come."""
+
+    #: The number of the next batch.
+    position: int = 0
+    #: Whether the loop has ended, or the loader has been set to another epoch.
+    is_over: bool = False
+    #: Tells which of two loops was opened first.
+    serial: int = field(default_factory=itertools.count().__next__)
 
 
 class Progress:
@@ -30,8 +40,8 @@ class Progress:
         self._offset = 0
         #: A state that was loaded, and that no loop has taken yet.
         self.pending: State | None = None
-        #: The state that the latest loop resumed from, and that loop's cursor.
-        self._resumed: tuple[State, Cursor] | None = None
+        #: The state that the latest loop resumed from, and that loop's place.
+        self._resumed: tuple[State, Place] | None = None
         #: Whether persistent workers have their seed, which torch draws only once.
         self.workers_seeded = False
 
@@ -48,8 +58,8 @@ class Progress:
         """The loaded state, unless a loop has gone further into it than a peek would."""
         if self._resumed is None:
             return self.pending
-        state, cursor = self._resumed
-        return state if cursor.position <= state.batch + 1 and not cursor.is_over else None
+        state, place = self._resumed
+        return state if place.position <= state.batch + 1 and not place.is_over else None
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the next loop's epoch, and drop a loaded state that is from another."""
@@ -72,31 +82,34 @@ class Progress:
         else:
             self._counter.epoch = state.epoch
 
-    def begin_epoch(self, cursor: "Cursor") -> tuple[int, State | None]:
-        """The epoch of a loop that is beginning, and the mid-epoch state that it resumes from."""
+    def begin_epoch(self, place: Place, is_planned: bool) -> tuple[int, State | None]:
+        """The epoch of a loop that is beginning, and the mid-epoch state that it resumes from.
+
+        A loop ``is_planned`` if it works out its order without iterating over the sampler.
+        """
         is_first = self.pending is not None
-        state = self.pending or self._state_after_peek(cursor)
+        state = self.pending or self._state_after_peek(place)
         count, self.pending, self._resumed = self._counter.epoch, None, None
         if state is not None and count <= state.epoch:
             self._offset = state.epoch - count
         else:
             state = None
         # Our sampler moves its own count on if the loop iterates over it.
-        bypasses_own_sampler = isinstance(self._counter, OwnSampler) and cursor.ordering is not None
+        bypasses_own_sampler = isinstance(self._counter, OwnSampler) and is_planned
         if not self._sampler_counts or bypasses_own_sampler:
             self._counter.epoch = count + 1 + (0 if state is None else state.taken)
         if state is None or state.draws is None:
             return count + self._offset, None
         if is_first:
-            self._resumed = state, cursor
+            self._resumed = state, place
         return state.epoch, state
 
-    def _state_after_peek(self, cursor: "Cursor") -> State | None:
+    def _state_after_peek(self, place: Place) -> State | None:
         """The state that a peek took, if this loop is meant to run the saved epoch."""
         if self._resumed is None or (state := self.resumable) is None:
             return None
         _, peek = self._resumed
-        if not self._sampler_counts and cursor.serial < peek.serial:
+        if not self._sampler_counts and place.serial < peek.serial:
             self._counter.epoch = state.epoch
         return state if self.upcoming == state.epoch else None
 

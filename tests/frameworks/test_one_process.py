@@ -1,3 +1,4 @@
+import gc
 import math
 from functools import partial
 
@@ -62,6 +63,13 @@ def test_lightning_resumes_from_every_checkpoint(tmp_path, options, limit):
     for checkpoint in tmp_path.glob("*.ckpt"):
         steps = int(checkpoint.stem.split("=")[1])
         assert fit(ckpt_path=checkpoint) == unbroken[steps:], checkpoint.name
+
+
+def test_a_loader_has_a_state_after_lightning_has_dropped_its_copy():
+    loader = ArrayDataLoader(np.arange(99), batch_size=8)
+    L.Trainer(limit_predict_batches=2, **QUIET).predict(Recorder(), loader)
+    gc.collect()
+    assert loader.state_dict()["batch"] == 2
 
 
 def fitted(loader, *callbacks, checkpoint=None, module=None, **options):

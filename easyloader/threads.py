@@ -27,7 +27,8 @@ Task: TypeAlias = Callable[[], object]
 
 #: More threads than this spend their time waiting for the GIL.
 _MOST_THREADS = 32
-#: The garbage collector may stop threads from one that holds a lock that they need.
+#: How long to wait for a thread to stop. The wait may be made by the garbage collector, on a thread
+#: that holds a lock which the other needs, so it must not be endless.
 PATIENCE_SECONDS = 10.0
 
 
@@ -90,7 +91,7 @@ class Pool:
 
     @property
     def backlog(self) -> int:
-        """The tasks whose threads have yet to be given a core."""
+        """How many tasks are submitted but not begun, as happens when the cores are busy."""
         return self._tasks.qsize()
 
     def submit(self, task: Task) -> bool:
@@ -175,7 +176,7 @@ def run_all(tasks: Sequence[Task], threads: int | None = None) -> None:
 
 
 def run_waiting(tasks: Sequence[Task], in_flight: int) -> None:
-    """Run tasks that mostly wait, so many at once over all the threads that share the work."""
+    """Run tasks that mostly wait, with ``in_flight`` at once over all callers that share a job."""
     run_all(tasks, max(1, in_flight // _sharers.get()))
 
 

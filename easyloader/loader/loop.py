@@ -22,12 +22,16 @@ from easyloader.loader.stages.read import Failed, Reader
 from easyloader.loader.stages.workers import Workers
 from easyloader.prefetch import TimedOut
 
-#: A dataset that is changed more often than this within an epoch is left to read itself.
+#: After so many changes within an epoch, a dataset is indexed row by row and not sliced again.
 _MOST_CHANGES = 4
 
 
 class Loop:
-    """The stages can be opened at any batch, which is how it goes on after a change or Ctrl-C."""
+    """One pass over a loader.
+
+    The stages can be started at any batch. After an error, Ctrl-C or a change to the dataset, the
+    loop drops them and starts new ones where it had got to.
+    """
 
     def __init__(self, loader: Any, cursor: Cursor, collation: Collation) -> None:
         self._loader, self._history = loader, loader._history
@@ -37,8 +41,10 @@ class Loop:
         self._items: Iterator[Any] | None = None
         #: If one of these is false, the stages have to be opened again.
         self._guards: tuple[Callable[[], bool], ...] = ()
-        #: Whether the reader makes whole batches, and whether those need nothing more at all.
-        self._assembles = self._is_ready = False
+        #: Whether the reader gives whole batches, as it does if no code of the user's runs.
+        self._assembles = False
+        #: Whether those batches can also skip ``_finish``.
+        self._is_ready = False
         self._has_ended = self._has_workers = self._has_had_workers = False
         self._changes = 0
         self._history.add(self, cursor)
@@ -85,7 +91,7 @@ class Loop:
         return self._items
 
     def _changed_table(self) -> Table:
-        """As in torch, the positions that were drawn now index the dataset as it has become."""
+        """The table of a dataset that has changed. As in torch, the positions drawn still apply."""
         table: Table = self._loader._table(self._epoch.example)
         self._changes += 1
         if len(table.order) != len(self._table.order) or self._changes > _MOST_CHANGES:
@@ -182,7 +188,11 @@ class Loop:
 
 
 def _recover(dataset: Any, epoch: Epoch, number: int, error: Exception) -> Fetched | Failed:
-    """Where the dataset has the last word on a batch that could not be sliced, it reads that."""
+    """What to give for a batch whose read failed.
+
+    If the dataset has code of its own, or the indices are not plain positions, the dataset itself
+    is indexed. It then gives the samples, or raises the error, that it would under torch.
+    """
     if not epoch.table.has_own_code and not isinstance(error, NotRows):
         return Failed(error)
     try:

@@ -10,9 +10,10 @@ from easyloader.tuning import ADVISED_BYTES, ADVISED_ROWS
 
 
 class Advice:
-    """Keeps a stretch of rows advised ahead of a loop, on a thread of its own.
+    """Asks the kernel, on a thread of its own, to fetch the rows that a loop will soon read.
 
-    It does nothing while the process has not waited for a disk, since the file is then cached.
+    It acts only if the process has read from a disk since the last advice. Otherwise the file is in
+    the page cache, and advice would be wasted.
     """
 
     def __init__(self, columns: Sequence[Column], order: Order, thread: Prefetcher) -> None:

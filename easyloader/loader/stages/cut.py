@@ -22,12 +22,12 @@ _POOLED_BYTES = 1 << 15
 
 
 def pinned_tensor(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """From torch's own allocator, which uses no memory again until a copy from it has ended."""
+    """Pinned memory from torch's allocator, which reuses it only after copies from it end."""
     return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
 
 
 def _trainable(empty: Callable[[], Block]) -> Block:
-    """A tensor that is made ahead of its batch may be used once ``inference_mode`` has ended."""
+    """Allocate outside ``inference_mode``, which may have ended before the batch is used."""
     with torch.inference_mode(False):
         return empty()
 

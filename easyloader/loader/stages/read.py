@@ -32,11 +32,12 @@ from easyloader.storage.ledger import DEFAULT_BUDGET, Pattern
 from easyloader.threads import Pool, usable_cores
 from easyloader.tuning import LARGE_BATCH_BYTES, MAPPED_SLAB_BYTES, SLAB_BYTES_A_CORE
 
-#: From the columns' batches, each in an iterator, to whatever the loop is to get.
+#: Takes an iterator of blocks for each column, and gives the items that the loop is to get.
 Assemble = Callable[[list[Iterator[Block]]], Iterable[Any]]
 
+#: Each slab has this many times the batches of the one before, until it reaches its full size.
 _GROWTH = 8
-#: Where no slab is read, the rows of this many are listed at once.
+#: If all columns are in memory, a slab is only a list of this many row numbers.
 _LISTED_ROWS = 1 << 15
 #: What a row costs in indices while its slab is read.
 _INDEX_BYTES = 8
@@ -57,12 +58,12 @@ class Failed:
 
 class _Slab(NamedTuple):
     rows: Ints
-    #: The memory for the columns that are read ahead, by their places.
+    #: The memory for the columns that are read ahead, by their positions among the columns.
     blocks: dict[int, Block]
 
 
 def _is_from_cache(column: Column) -> bool:
-    """A file that has been decoded whole is in memory, but no edit to it has to show."""
+    """Whether a column reads a cache. The user cannot edit that, so it can be read in slabs."""
     return any(isinstance(part, Cached) for part in column.walk())
 
 
@@ -92,7 +93,7 @@ class Reader:
         self._caches: dict[Column, ChunkCache] = {}
 
     def batches(self, first: int, assemble: Assemble = _side_by_side) -> Iterator[Any]:
-        """Each batch from a number on, or for one that fails, what ``recover`` makes of that."""
+        """The batches from number ``first`` on. One that fails is passed to ``recover``."""
         number, epoch = first, self._epoch
         while not isinstance(epoch, Planned) or first < epoch.count:
             with ExitStack() as stack:
@@ -112,64 +113,67 @@ class Reader:
             first = number
 
     def _run(self, stack: ExitStack, first: int) -> Iterator[list[Iterator[Block]]]:
-        """For each slab, each column's batches. The stack gets all that the run holds."""
+        """Read until the epoch ends or a slab fails, giving each column's batches of each slab.
+
+        The threads, buffers and leases that this takes are closed with ``stack``.
+        """
         self._pool = Pool.shared()
-        self._held(stack, self)
-        self._choose_ways()
+        self._hold(stack, self)
+        self._sort_columns()
         largest, depth = self._sizes(stack)
         self._cutters = [
-            self._held(stack, Cutter(column, self._pinned, depth if at in self._ahead else 0))
+            self._hold(stack, Cutter(column, self._pinned, depth if at in self._ahead else 0))
             for at, column in enumerate(self._columns)
         ]
         slabs = self._slabs(first, largest, self._advice(stack))
         count = self._epoch.count
         if self._ahead and depth and (count is None or first + 1 < count or self._timeout):
-            prefetcher = self._held(stack, Prefetcher(1, self._timeout))
+            prefetcher = self._hold(stack, Prefetcher(1, self._timeout))
             slabs = (slab for slab, _ in prefetcher.map(self._fill, slabs, depth))
         else:
             slabs = map(self._fill, slabs)
         for slab in slabs:
-            if self._mapped:
-                slab.blocks.update(self._fill(self._allocate(slab.rows, self._mapped)).blocks)
+            if self._inline:
+                slab.blocks.update(self._fill(self._allocate(slab.rows, self._inline)).blocks)
             yield from self._cut(slab)
-            del slab  # Its memory is the next slab's.
+            del slab  # So that the next slab can reuse its memory.
 
     def close(self) -> None:
         self._pool = None
 
-    def _held(self, stack: ExitStack, thing: Any) -> Any:
-        """It is closed when the run ends, or before that with the dataset."""
+    def _hold(self, stack: ExitStack, thing: Any) -> Any:
+        """Have something closed when the run ends, or sooner if the dataset is closed."""
         for resources in self._epoch.table.resources:
             resources.held.add(thing)
         return stack.enter_context(closing(thing))
 
-    def _choose_ways(self) -> None:
-        """Find the places of the columns that are read in slabs: ahead, or on this thread."""
+    def _sort_columns(self) -> None:
+        """Decide which columns are read in slabs: ``_ahead`` of the loop, or ``_inline`` on it."""
         self._ahead: list[int] = []
-        self._mapped: list[int] = []
+        self._inline: list[int] = []
         self._accesses = [column.access for column in self._columns]
         for at, (column, access) in enumerate(zip(self._columns, self._accesses, strict=True)):
             is_large = column.row_bytes * (self._epoch.batch_size or 0) >= LARGE_BATCH_BYTES
             if column.is_volatile:
                 if access is Access.DECODE:
-                    self._mapped.append(at)
+                    self._inline.append(at)
             elif access > Access.MAPPED or (
                 access is Access.MEMORY and is_large and self._lookahead
             ):
                 self._ahead.append(at)
             elif not is_large and (access is Access.MAPPED or _is_from_cache(column)):
-                self._mapped.append(at)
+                self._inline.append(at)
 
     def _sizes(self, stack: ExitStack) -> tuple[int, int]:
         """The batches in the largest slab, and how many slabs to read ahead."""
         size = self._epoch.batch_size
         if size is None:
             return 1, self._lookahead
-        in_slabs = sum(self._columns[at].row_bytes for at in (*self._ahead, *self._mapped))
+        in_slabs = sum(self._columns[at].row_bytes for at in (*self._ahead, *self._inline))
         batch_bytes = (in_slabs + _INDEX_BYTES) * size
         if not self._ahead:
-            # Many columns need more of each, to spread the cost of a read.
-            reads = sum(len(self._columns[at].parts) or 1 for at in self._mapped)
+            # Each column's read has a fixed cost, so a slab of many columns has to be larger.
+            reads = sum(len(self._columns[at].parts) or 1 for at in self._inline)
             slab_bytes = MAPPED_SLAB_BYTES * min(1 + reads // 16, 16)
             return max(1, slab_bytes // batch_bytes if in_slabs else _LISTED_ROWS // size), 0
         thrashes, room = self._lease(stack)
@@ -206,10 +210,10 @@ class Reader:
         on_disk = [column for column, access in pairs if access in (Access.MAPPED, Access.READ)]
         if not on_disk or not isinstance(self._epoch, Planned):
             return None
-        return Advice(on_disk, self._epoch.source_rows, self._held(stack, Prefetcher(1)))
+        return Advice(on_disk, self._epoch.source_rows, self._hold(stack, Prefetcher(1)))
 
     def _slabs(self, first: int, largest: int, advice: Advice | None) -> Iterator[_Slab]:
-        epoch, count = self._epoch, 1 if self._ahead or self._mapped or advice else largest
+        epoch, count = self._epoch, 1 if self._ahead or self._inline or advice else largest
         while (rows := epoch.rows(first, count)) is not END:
             if advice is not None and isinstance(epoch, Planned):
                 advice.reach(epoch.start_of(first))

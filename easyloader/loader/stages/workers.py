@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from easyloader.compat.torch_private import keep_workers, set_workers_dataset
 from easyloader.dataset.table import Table
 from easyloader.loader.stages.collate import Collation, Layout
-from easyloader.loader.stages.parcels import Parcel, Slots
+from easyloader.loader.stages.messages import Message, Slots
 from easyloader.loader.stages.read import Failed
 from easyloader.tree import map_tree
 
@@ -34,19 +34,19 @@ class _Mapper(Dataset[Any]):
     def __init__(self, dataset: Any, layout: Layout, collation: Collation, slots: Slots) -> None:
         self.dataset, self._layout, self._collation, self._slots = dataset, layout, collation, slots
 
-    def __getitem__(self, message: tuple[int, Any]) -> Parcel:
+    def __getitem__(self, message: tuple[int, Any]) -> Message:
         slot, item = message
         if item is not None:
             item = self._collation.of_item(self._layout, item)
-        return Parcel(item, self._slots, slot)
+        return Message(item, self._slots, slot)
 
 
-def _unchanged(parcel: Any) -> Any:
-    return parcel
+def _unchanged(message: Any) -> Any:
+    return message
 
 
-def _collated(collation: Collation, slots: Slots, samples: Any) -> Parcel:
-    return Parcel(collation.of_samples(samples), slots, 0)
+def _collated(collation: Collation, slots: Slots, samples: Any) -> Message:
+    return Message(collation.of_samples(samples), slots, 0)
 
 
 def _start_worker(worker_init_fn: Callable[[int], None] | None, worker: int) -> None:
@@ -66,13 +66,15 @@ class _Feed:
         return map(next, repeat(self.items))
 
 
-def _needs(table: Table, collation: Collation) -> Any:
-    """What workers have a copy of."""
+def _copied_to_workers(table: Table, collation: Collation) -> Any:
+    """What workers are given as they start. If it changes, persistent ones must be replaced."""
     shapes = map_tree(str, collation.layout(table).specs) if table.is_sliced else None
     return collation, table.process, shapes
 
 
 class Workers:
+    """One set of worker processes, which may persist from loop to loop."""
+
     def __init__(
         self,
         loader: Any,
@@ -82,9 +84,9 @@ class Workers:
         persistent: bool,
         pins: bool,
     ) -> None:
-        self._needs, self._orders = _needs(table, collation), table.copied_orders
+        self._copied, self._orders = _copied_to_workers(table, collation), table.copied_orders
         self._feed, self._is_sliced = _Feed(), table.is_sliced
-        #: The loop that it is working for.
+        #: The cursor of the loop that the workers are serving.
         self.client: object = None
         # torch sends the next batch just before it hands over a reply, so one more slot is needed.
         count = loader.num_workers * loader.prefetch_factor + 1
@@ -123,7 +125,7 @@ class Workers:
     def can_serve(self, table: Table, collation: Collation) -> bool:
         """Whether the workers' copies of the code, and of the dataset's order, are still right."""
         return (
-            self._needs == _needs(table, collation)
+            self._copied == _copied_to_workers(table, collation)
             and len(table.copied_orders) == len(self._orders)
             and all(
                 mine is theirs or np.array_equal(mine.rows(), theirs.rows())
@@ -144,16 +146,20 @@ class Workers:
 
 def _messages(
     items: Iterator[Any], slots: Slots, failures: deque[Failed | None]
-) -> Iterator[Parcel]:
-    """Raising here would stop torch's loader, so a failure waits its turn and None is sent."""
+) -> Iterator[Message]:
+    """A message for each item.
+
+    Raising here would stop torch's loader. So an item that failed is sent as None, and its error is
+    kept in ``failures`` until the loop reaches that batch.
+    """
     for item, slot in zip(items, cycle(range(slots.count))):
         failure = item if type(item) is Failed else None
         try:
-            parcel = Parcel((slot, None if failure else item), slots, slot)
+            message = Message((slot, None if failure else item), slots, slot)
         except Exception as error:
-            parcel, failure = Parcel((slot, None), slots, slot), Failed(error)
+            message, failure = Message((slot, None), slots, slot), Failed(error)
         failures.append(failure)
-        yield parcel
+        yield message
 
 
 class _Replies:

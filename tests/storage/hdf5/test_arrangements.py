@@ -48,7 +48,11 @@ def test_axis_goes_field_by_field(path):
         H5Dataset(path, ["x", "x"], axis=[0, 1])
     with pytest.raises(TypeError, match="axis must be an integer"):
         H5Dataset(path, ["x", "y"], axis=[0, "last"])
-    for axis, cause in (3, r"shape \(9, 10, 11\)"), ([0], "1 values for 2"), ({"x": 0}, "not named"):
+    for axis, cause in (
+        (3, r"shape \(9, 10, 11\)"),
+        ([0], "1 values for 2"),
+        ({"x": 0}, "not named"),
+    ):
         with pytest.raises(ValueError, match=cause):
             H5Dataset(path, ["x", "y"], axis=axis)
 

@@ -2,9 +2,9 @@
 
 A pipe copies a large message several times, and torch hands over each tensor as a new piece of
 shared memory. Both take longer than reading a batch does. So a loader and its workers share one
-piece of memory, with a *slot* for each batch that can be on its way. A parcel puts its arrays in
+piece of memory, with a *slot* for each batch that can be on its way. A message puts its arrays in
 its slot, and its receiver copies them out at once, so that the reply can use the same slot. What
-does not fit travels inside the message or, if it is a large tensor, as torch would send it.
+does not fit travels inside the pickle or, if it is a large tensor, as torch would send it.
 """
 
 import pickle
@@ -22,7 +22,7 @@ from easyloader.columns.base import Array
 from easyloader.columns.memory import Bytes, aligned_empty, as_bytes
 from easyloader.tuning import INLINE_BYTES
 
-#: Bytes inside the message, or the key of some slots and where in their memory the bytes are.
+#: The bytes themselves, or the key of some slots and where in their memory the bytes are.
 Contents = bytes | tuple[str, int]
 
 _open_slots: weakref.WeakValueDictionary[str, "Slots"] = weakref.WeakValueDictionary()
@@ -63,9 +63,10 @@ def _storage(contents: Contents, size: int) -> torch.UntypedStorage:
     return memory.untyped_storage()
 
 
-def _opened(message: bytes) -> Any:
-    with torch.inference_mode(False):  # A batch may arrive while an earlier one is waited for.
-        return pickle.loads(message)
+def _unpickled(pickled: bytes) -> Any:
+    # A batch may arrive early, while the loop is under inference_mode, and be trained on later.
+    with torch.inference_mode(False):
+        return pickle.loads(pickled)
 
 
 class _Packer(ForkingPickler):
@@ -90,12 +91,16 @@ class _Packer(ForkingPickler):
         return NotImplemented
 
 
-class Parcel:
-    """Arrives as what it holds. What cannot be sent is an error here, and not in a queue."""
+class Message:
+    """Wraps an object for a queue, whose receiver gets the object itself.
+
+    It pickles the object at once. A queue would do that on a thread of its own, where an error is
+    only printed and the receiver waits for ever.
+    """
 
     def __init__(self, contents: Any, slots: Slots, slot: int) -> None:
-        self._message = BytesIO()
-        _Packer(self._message, slots, slot).dump(contents)
+        self._pickled = BytesIO()
+        _Packer(self._pickled, slots, slot).dump(contents)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _opened, (self._message.getvalue(),)
+        return _unpickled, (self._pickled.getvalue(),)

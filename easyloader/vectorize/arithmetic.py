@@ -16,7 +16,7 @@ import torch
 
 from easyloader.columns.base import Array
 from easyloader.vectorize.conversions import EXACT_INTEGERS, cast, numbers_of, reshaped, within
-from easyloader.vectorize.declined import Declined
+from easyloader.vectorize.declined import AVOID_IN_PLACE, Declined
 from easyloader.vectorize.steps import Line, Step
 from easyloader.vectorize.trace import Call, Trace
 from easyloader.vectorize.values import (
@@ -26,9 +26,11 @@ from easyloader.vectorize.values import (
     as_numpy,
     example_of,
     is_array,
+    like,
 )
 
 COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 #: Over a range of integers, these are greatest and least at its ends.
 _MONOTONIC: dict[np.ufunc, Callable[[int, int], int]] = {
     np.add: operator.add,
@@ -52,12 +54,14 @@ def calculate(ufunc: np.ufunc, call: Call) -> Any:
     if not call.varies:
         return call.constant()
     trace, example = call.trace, call.example()
-    if ufunc is np.divide and type(example) is torch.Tensor and not _is_tensor(call.args[0]):
-        # torch multiplies by the reciprocal, which rounds twice.
-        reciprocal = calculate(
-            np.divide, Call(trace, torch.div, (torch.tensor(1), call.args[1]), {})
-        )
-        return calculate(np.multiply, Call(trace, operator.mul, (reciprocal, call.args[0]), {}))
+    _refuse_tensors_in_numpy(call)
+    left, right = call.args[0], call.args[-1]
+    if call.function is operator.truediv and _is_tensor(example) and not _is_tensor(left):
+        # torch computes number / tensor as the number times the reciprocal, which rounds twice.
+        return trace.call(operator.mul, trace.call(torch.div, torch.tensor(1), right), left)
+    if type(example) is float and ufunc in _DIVISIONS and isinstance(right, Numbers):
+        # Python raises for any division by zero, but NumPy reports none for NaN or infinity.
+        trace.assume(Step(np.ndarray.all, (right.step,)), True)
     operands = [
         numbers_of(trace, one) if isinstance(one, PerRow) else trace.examples(one)
         for one in call.args
@@ -87,8 +91,7 @@ def elementwise(call: Call) -> Any:
         raise Declined("it gives an arithmetic function further options")
     if not call.varies:
         return call.constant()
-    if _is_tensor(call.args[0]):
-        raise Declined("it gives a tensor to a function of NumPy's", "Call .numpy() first.")
+    _refuse_tensors_in_numpy(call)
     function = partial(call.function, **call.trace.examples(call.trace.own(call.kwargs)))
     step = numbers_of(call.trace, call.args[0]).step
     return Numbers(call.example(), call.trace.step(function, step, calculates=True))
@@ -99,27 +102,37 @@ def edit(ufunc: np.ufunc, call: Call) -> Numbers:
     target = call.args[0]
     if not isinstance(target, Numbers) or target.memory.is_datasets:
         raise Declined(
-            "it edits in place an array that may be the dataset's own",
-            "Write x = x / 2 in place of x /= 2.",
+            "it edits in place an array that may be the dataset's own, or may overlap itself",
+            AVOID_IN_PLACE,
         )
+    other = call.args[-1]
+    is_view = isinstance(other, Numbers) and other is not target and other.memory is target.memory
+    if is_view and _is_tensor(target):
+        # Unlike NumPy, torch reads values that it has already overwritten.
+        raise Declined("it edits a tensor in place with a view of itself", AVOID_IN_PLACE)
     result = calculate(ufunc, call)
     kinds = {result.dtype.kind, target.dtype.kind}
-    if (
-        type(result.example) is not type(target.example) and target.shape
-    ) or result.shape != target.shape:
+    changes_class = target.shape and type(result.example) is not type(target.example)
+    if changes_class or result.shape != target.shape:
         raise Declined("it edits an array in place with values of another kind or shape")
     if result.dtype != target.dtype:
         if kinds != {"f"} or target.dtype == np.float16:
             raise Declined("it edits an array in place with values of another type")
         result = cast(call.trace, result, target.dtype)
-    values = np.array(as_numpy(result.example))
-    example = torch.from_numpy(values) if _is_tensor(target) else values
+    example = like(target.example, np.array(as_numpy(result.example)))
     target.overwrite(Numbers(example, result.step))
     return target
 
 
 def _is_tensor(value: Any) -> bool:
     return type(example_of(value)) is torch.Tensor
+
+
+def _refuse_tensors_in_numpy(call: Call) -> None:
+    """Such a call returns a tensor, but has promoted its operands by NumPy's rules."""
+    is_numpys = isinstance(call.function, np.ufunc) or call.function is np.nan_to_num
+    if is_numpys and any(map(_is_tensor, call.args)):
+        raise Declined("it gives a tensor to a function of NumPy's", "Call .numpy() first.")
 
 
 def _working_type(ufunc: np.ufunc, operands: list[Any], example: Any) -> np.dtype[Any]:

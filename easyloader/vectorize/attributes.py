@@ -90,6 +90,7 @@ def plain_attribute(trace: Trace, owner: Any, name: str) -> Any:
         return value
     if found is not MISSING:
         return _bound(trace, found, owner, kind)
+    trace.watch.same(_in_classes, kind.__mro__, name)  # The class may be given one later.
     fallback = special_method(trace, owner, "__getattr__")
     return MISSING if fallback is None else trace.call(fallback, name)
 

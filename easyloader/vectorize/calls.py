@@ -12,7 +12,7 @@ import torch
 
 from easyloader.vectorize import containers, hdf5, protocols
 from easyloader.vectorize.attributes import plain_attribute, special_method
-from easyloader.vectorize.declined import Declined, no_rule_for, type_name
+from easyloader.vectorize.declined import Declined, DeclinedObject, no_rule_for, type_name
 from easyloader.vectorize.frames import Cells
 from easyloader.vectorize.interpreter import Closure, closure_of
 from easyloader.vectorize.rules import METHODS, rule_for
@@ -84,11 +84,9 @@ def _call_object(call: Call) -> Any:
     try:
         return trace.call(method, *call.args, **call.kwargs)
     except Declined as declined:
-        if declined.place is not None or declined.names_callee:
+        if declined.place is not None or isinstance(declined, DeclinedObject):
             raise
-        named = no_rule_for(type_name(callee))
-        named.names_callee = True
-        raise named from None
+        raise no_rule_for(type_name(callee), DeclinedObject) from None
 
 
 def _require_no_hooks(trace: Trace, module: torch.nn.Module) -> None:

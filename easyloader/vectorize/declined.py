@@ -10,6 +10,7 @@ MOVE_RANDOMNESS = (
     "Move the augmentation to the loader's sample_transform, or to its transform if it can take a "
     "whole batch."
 )
+AVOID_IN_PLACE = "Write x = x / 2 in place of x /= 2."
 KEEP_STATE_OUTSIDE = "Keep counts, logs and caches outside __getitem__."
 MAKE_ROWS_ALIKE = (
     "Give every row the same type and shape, or use an ArrayDataset with the loader's pad_value."
@@ -25,12 +26,9 @@ class Place(NamedTuple):
 class Declined(Exception):
     """The method is not proven to give the same by the batch."""
 
-    def __init__(self, reason: str, advice: str = MOVE_IT) -> None:
+    def __init__(self, reason: str, advice: str = MOVE_IT, place: Place | None = None) -> None:
         super().__init__(reason)
-        self.reason, self.advice = reason, advice
-        self.place: Place | None = None
-        #: Whether the reason already names the library's object that the user called.
-        self.names_callee = False
+        self.reason, self.advice, self.place = reason, advice, place
 
     def __str__(self) -> str:
         lines = [f"{self.reason[0].upper()}{self.reason[1:]}."]
@@ -42,14 +40,18 @@ class Declined(Exception):
         return "\n".join(lines)
 
 
+class DeclinedObject(Declined):
+    """The reason names the callable object, such as a transform, that could not be evaluated."""
+
+
 class UnlikeExample(Exception):
     """A batch holds a row for which the steps may not give what the method gives."""
 
 
-def no_rule_for(name: str) -> Declined:
+def no_rule_for(name: str, kind: type[Declined] = Declined) -> Declined:
     if "rand" in name.lower():
-        return Declined(f"it calls {name}, which is random", MOVE_RANDOMNESS)
-    return Declined(f"it calls {name}, which is not known to give the same for a whole batch")
+        return kind(f"it calls {name}, which is random", MOVE_RANDOMNESS)
+    return kind(f"it calls {name}, which is not known to give the same for a whole batch")
 
 
 def type_name(value: Any) -> str:

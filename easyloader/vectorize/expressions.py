@@ -102,22 +102,20 @@ class Expressions(ABC):
         return self.trace.members(self.trace.own(values))
 
     def _comprehension(self, loops: list[ast.comprehension], make: Callable[[], Any]) -> list[Any]:
-        results = []
-
-        def run(loop: ast.comprehension, *inner: ast.comprehension) -> None:
-            for item in protocols.items(self.trace, self.consumed(loop.iter)):
-                self.assign(loop.target, item)
-                if not all(map(self.holds, loop.ifs)):
-                    continue
-                if inner:
-                    run(*inner)
-                else:
-                    results.append(make())
-
         self.variables = self.variables.new_child()
-        run(*loops)
+        results = self._run_loops(loops, make)
         self.variables = self.variables.parents
         return self.trace.members(self.trace.own(results))
+
+    def _run_loops(self, loops: list[ast.comprehension], make: Callable[[], Any]) -> list[Any]:
+        if not loops:
+            return [make()]
+        (loop, *inner), results = loops, []
+        for item in protocols.items(self.trace, self.consumed(loop.iter)):
+            self.assign(loop.target, item)
+            if all(map(self.holds, loop.ifs)):
+                results += self._run_loops(inner, make)
+        return results
 
     def _named(self, name: str) -> Any:
         if name in self.variables:

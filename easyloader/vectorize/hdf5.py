@@ -22,7 +22,7 @@ from easyloader.vectorize.lists import each, from_objects, objects_of
 from easyloader.vectorize.positions import rows_at
 from easyloader.vectorize.rearrangements import moved
 from easyloader.vectorize.steps import Step
-from easyloader.vectorize.trace import Call, Trace
+from easyloader.vectorize.trace import Call, Trace, run_ahead
 from easyloader.vectorize.values import Numbers, PerRow, is_array, is_numeric, method_of
 
 GROUPS = (h5py.File, h5py.Group)
@@ -42,6 +42,12 @@ class Member(PerRow):
 
     def numbers(self, trace: Trace, dtype: np.dtype[Any] | None = None) -> Numbers:
         return read_member(trace, self, ()).numbers(trace)
+
+
+def _member(trace: Trace, example: Any, root: h5py.Group, path: PerRow) -> Member:
+    member = Member(example, root, path)
+    trace.unread.add(member)
+    return member
 
 
 def open_file(call: Call) -> h5py.File:
@@ -86,7 +92,7 @@ def read_node(trace: Trace, node: Any, key: Any) -> Any:
     if type(node) is h5py.Dataset:
         return _read_rows(trace, node, key) if trace.varies(key) else _loaded(trace, node, known)
     if isinstance(key, PerRow):
-        return Member(node[known], node, key)
+        return _member(trace, node[known], node, key)
     found = node[known]
     if not is_fixed(node.file):  # The name may be given to something else.
         trace.watch.equal(operator.getitem, node, known)
@@ -127,10 +133,11 @@ def _read_rows(trace: Trace, dataset: h5py.Dataset, key: Any) -> PerRow:
 
 
 def read_member(trace: Trace, member: Member, key: Any) -> PerRow:
+    trace.unread.discard(member)
     node, known = member.example, trace.examples(key)
     if type(node) in GROUPS:
         path = each(Call(trace, _joined, (member.path, key), {}))
-        return Member(node[known], member.root, path)
+        return _member(trace, node[known], member.root, path)
     paths = objects_of(trace, member.path)
     if trace.varies(key):
         trace.settle(paths)
@@ -160,7 +167,8 @@ def _members(
         raise Declined(
             "it reads a dataset for each row from a file that is too large or may change"
         )
-    file, files = root.file, trace.files
+    # The steps are held by the trace, so the functions below must not refer back to it.
+    file, files, all_rows = root.file, trace.files, trace.rows
     rows: dict[str | bytes, int] = {}
 
     def scan(full_paths: list[str]) -> Column:
@@ -170,7 +178,7 @@ def _members(
         return members_column(f"the members of {root.name}", [members], cache_room(files.budget))
 
     def column() -> Column:
-        names = tuple(dict.fromkeys(trace.ahead(paths, trace.rows)))
+        names = tuple(dict.fromkeys(run_ahead(paths, all_rows)))
         rows.update(zip(names, range(len(names)), strict=True))
         prefix = root.name.rstrip("/")
         texts = (name.decode() if isinstance(name, bytes) else name for name in names)

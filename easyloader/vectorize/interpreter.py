@@ -3,6 +3,7 @@
 import ast
 import linecache
 import operator
+import weakref
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -113,14 +114,16 @@ class Frame(Expressions):
             yield
         except Cases:
             raise
+        except Declined as declined:
+            declined.place = declined.place or self._place()
+            raise
         except Exception as error:
-            if not isinstance(declined := error, Declined):
-                declined = Declined(f"trying it on one row raised {error!r:.200}", "")
-            if declined.place is None:
-                file = self.function.__code__.co_filename
-                text = linecache.getline(file, self.line).strip()
-                declined.place = Place(file, self.line, text)
-            raise declined from None
+            reason = f"trying it on one row raised {error!r:.200}"
+            raise Declined(reason, "", self._place()) from None
+
+    def _place(self) -> Place:
+        file = self.function.__code__.co_filename
+        return Place(file, self.line, linecache.getline(file, self.line).strip())
 
     def assign(self, target: ast.expr, value: Any) -> None:
         trace = self.trace
@@ -149,7 +152,10 @@ class Frame(Expressions):
         for name, default in zip(signature.kwonlyargs, signature.kw_defaults, strict=True):
             if default is not None:
                 defaults[name.arg] = self.value(default)
-        return Closure(definition, self.function, defaults, self.variables)
+        # The closure may be stored among these variables. The trace keeps them alive in its place,
+        # since a reference cycle would hold the dataset until the garbage collector runs.
+        variables = weakref.proxy(self.trace.own(self.variables))
+        return Closure(definition, self.function, defaults, variables)
 
     def run_Assign(self, node: ast.Assign) -> None:
         is_unpacked = isinstance(node.targets[0], ast.Tuple)

@@ -29,7 +29,17 @@ def rearrange(call: Call) -> Any:
         return call.constant()
     value = numbers_of(call.trace, call.args[0])
     call = call.on(value)
-    return moved(value, call.example(), lambda positions: _made_on(call, positions))
+    result = moved(value, call.example(), lambda positions: _made_on(call, positions))
+    # np.split gives a list. Unless it is owned, it is taken to be the same for every row.
+    return call.trace.own(result) if type(result) is list else result
+
+
+def overlap(call: Call) -> Any:
+    """A view that may show one value in several places, so that an edit would change them all."""
+    result = rearrange(call)
+    if isinstance(result, Numbers):
+        result.memory.is_datasets = True
+    return result
 
 
 def _require_only_axes(call: Call) -> None:

@@ -16,7 +16,7 @@ from easyloader.vectorize.arithmetic import elementwise
 from easyloader.vectorize.containers import Rule, protocol
 from easyloader.vectorize.conversions import construct, convert, copy
 from easyloader.vectorize.lists import each
-from easyloader.vectorize.rearrangements import join, rearrange
+from easyloader.vectorize.rearrangements import join, overlap, rearrange
 
 _TABLE: list[tuple[Rule, str]] = [
     # Conversions.
@@ -38,15 +38,14 @@ _TABLE: list[tuple[Rule, str]] = [
     # Rearrangements.
     (rearrange, "numpy: reshape ravel squeeze expand_dims atleast_1d atleast_2d atleast_3d"),
     (rearrange, "numpy: transpose swapaxes moveaxis rollaxis flip fliplr flipud rot90 roll"),
-    (rearrange, "numpy: repeat tile broadcast_to split delete"),
+    (rearrange, "numpy: repeat tile split delete"),
     (rearrange, "ndarray: reshape ravel flatten squeeze transpose swapaxes repeat"),
     (rearrange, "torch: reshape flatten squeeze unsqueeze transpose permute movedim t"),
     (rearrange, "torch: flip roll narrow split chunk unbind"),
     (rearrange, "Tensor: reshape view flatten unflatten squeeze unsqueeze transpose permute t"),
-    (
-        rearrange,
-        "Tensor: movedim swapaxes flip roll narrow repeat expand unfold split chunk unbind",
-    ),
+    (rearrange, "Tensor: movedim swapaxes flip roll narrow repeat split chunk unbind"),
+    (overlap, "numpy: broadcast_to"),
+    (overlap, "Tensor: expand unfold"),
     (join, "numpy: concatenate stack hstack vstack dstack column_stack"),
     (join, "torch: cat concat concatenate stack hstack vstack"),
     # Exact functions of each value, besides the arithmetic below.

@@ -72,7 +72,8 @@ def write(trace: Trace, target: Any, key: Any, value: Any) -> None:
     """``target[key] = value``, for an array that the method has made."""
     if not isinstance(target, Numbers) or target.memory.is_datasets:
         raise Declined(
-            "it writes into an array that may be the dataset's own", "Write into a copy of it."
+            "it writes into an array that may be the dataset's own, or may overlap itself",
+            "Write into a copy of it.",
         )
     _require_not_half(target.example)
     example = like(target.example, as_numpy(target.example).copy())

@@ -71,11 +71,16 @@ class Program:
         self._result = places[result]
         self.is_live = any(step.is_live for step in steps)
         self.stored = [step.stored for step in steps if step.stored is not None]
-        self.run = self._run
-        if any(step.calculates for step in steps):
-            self.run = self._run_strictly
+        self._calculates = any(step.calculates for step in steps)
 
-    def _run(self, rows: Ints, out: Array | None = None) -> Any:
+    def run(self, rows: Ints, out: Array | None = None) -> Any:
+        """The result's block. An overflow or a division by zero raises."""
+        if not self._calculates:
+            return self._run(rows, out)
+        with np.errstate(all="raise", under="ignore"):
+            return self._run(rows, out)
+
+    def _run(self, rows: Ints, out: Array | None) -> Any:
         blocks = [rows]
         for function, places, fills in self._plan:
             if len(places) > 1:
@@ -86,10 +91,6 @@ class Program:
             else:
                 blocks.append(function(blocks[places[0]]))
         return blocks[self._result]
-
-    def _run_strictly(self, rows: Ints, out: Array | None = None) -> Any:
-        with np.errstate(all="raise", under="ignore"):
-            return self._run(rows, out)
 
 
 def _filling(result: Step, steps: list[Step]) -> set[Step]:

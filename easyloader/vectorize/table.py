@@ -138,7 +138,10 @@ class _Attempt:
         index = Numbers(example, step, Memory(is_datasets=True))
         # The method gives its own warnings, from its own lines, when it is compared.
         with warnings.catch_warnings(action="ignore"):
-            return fields_of(trace, subscript(trace, self.dataset, index), self.is_exact)
+            fields = fields_of(trace, subscript(trace, self.dataset, index), self.is_exact)
+        if trace.unread:
+            raise Declined("it looks up an HDF5 member for each row, but does not read it")
+        return fields
 
 
 def _outline(fields: Tree) -> Tree:

@@ -40,6 +40,8 @@ class Trace:
     Attributes:
         checks: The steps that may raise. They run even if the sample does not use their results.
         edits: What the method stored in the dataset at first use, with what was there before.
+        unread: HDF5 members that were looked up for each row, but not yet read. Only a read checks
+            that every row has such a member.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Trace:
         self.index = Step(np.asarray, bounds=(int(rows[0]), int(rows[-1])))
         self.checks: list[Step] = []
         self.edits: list[tuple[Any, Any, Any]] = []
+        self.unread: set[PerRow] = set()
         self.depth = self._operations = 0
         self._owned: dict[int, Any] = {}
 
@@ -122,13 +125,6 @@ class Trace:
             self.watch.values(value)
         return value
 
-    def ahead(self, step: Step, rows: range | Ints) -> Any:
-        """A step's block for many rows, before the loop starts."""
-        program = Program(step)
-        if program.stored or len(rows) > MOST_ROWS_AHEAD:
-            raise Declined("it would take too long to find out which way each row goes")
-        return program.run(_listed(rows))
-
     def in_example(self, step: Step) -> Any:
         """A step's value in the example's row."""
         return Program(step).run(_listed(self.rows[:1]))[0]
@@ -138,7 +134,7 @@ class Trace:
         if step.bounds is not None and step.bounds[0] == step.bounds[1]:
             return
         for rows in self.rows[:: len(self.rows) // (4 * MOST_CASES) + 1], self.rows:
-            block = self.ahead(step, rows)
+            block = run_ahead(step, rows)
             codes, values = pd.factorize(np.array(block, object) if type(block) is list else block)
             if len(values) > MOST_CASES or codes.min() < 0:
                 raise too_many_cases()
@@ -150,6 +146,14 @@ class Trace:
     def assume(self, step: Step, value: Any) -> None:
         """Leave to the method any batch in which a step gives another value."""
         self.step(partial(_require_equal, value), step)
+
+
+def run_ahead(step: Step, rows: range | Ints) -> Any:
+    """A step's block for many rows, computed before the loop starts."""
+    program = Program(step)
+    if program.stored or len(rows) > MOST_ROWS_AHEAD:
+        raise Declined("it would take too long to find out which way each row goes")
+    return program.run(_listed(rows))
 
 
 def places_in_row(length: int) -> range:

@@ -12,7 +12,7 @@ import torch
 
 from easyloader.columns.base import Array
 from easyloader.dataset.tensors import NUMPY_TYPES, tensor_items
-from easyloader.vectorize.declined import Declined, type_name
+from easyloader.vectorize.declined import AVOID_IN_PLACE, Declined, type_name
 from easyloader.vectorize.steps import Step
 
 if TYPE_CHECKING:
@@ -151,8 +151,7 @@ class Numbers(PerRow):
     def step(self) -> Step:
         if self._edits != self.memory.edits:
             raise Declined(
-                "it uses an array after editing it in place under another name",
-                "Write x = x / 2 in place of x /= 2.",
+                "it uses an array after editing it in place under another name", AVOID_IN_PLACE
             )
         return self._step
 

@@ -44,7 +44,8 @@ def from_array(call: Call) -> Picture:
         or _MODES.get(pixels.shape[2:]) != image.mode
     ):
         raise Declined("it makes an image of something other than grey, RGB or RGBA bytes")
-    return Picture(image, pixels)
+    # Pillow copies the array in some modes only, so a later edit of it must not reach the image.
+    return Picture(image, Numbers(pixels.example, pixels.step, pixels.memory))
 
 
 def convert_picture(call: Call) -> Picture:

@@ -34,6 +34,7 @@ CHANGES = [
     ("return self.x[i] * self.scale", "ds.scale = 3"),
     ("return self.x[i] * self.codes['row1']", "ds.codes['row1'] = 4"),
     ("return self.transform(i) if self.transform else i", "ds.transform = lambda i: -i"),
+    ("return self.x[i] * getattr(self, 'factor', 1)", "type(ds).factor = 3"),
     ("return self.x[i] * FACTOR", "type(ds).__getitem__.__globals__['FACTOR'] = 5"),
     ("return self.ints[i], self.names[i]", "ds.ints.reverse(); ds.names.reverse()"),
     ("return torch.tensor(self.tokens[i])", "[row.reverse() for row in ds.tokens]"),

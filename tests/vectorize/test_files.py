@@ -131,6 +131,8 @@ def test_mapped_arrays(tmp_path, body):
     [
         "return self.f['ragged'][str(i)][:]",
         "return self.f['x'][:, i % 4]",
+        "try: self.f[str(i + 99 * (i == 5))]\nexcept KeyError: return 0\nreturn 1",
+        "return isinstance(self.f[str(i) + '/label' * (i == 5)], h5py.Group)",
         "self.calls = len(h5py.File(self.path)) + self.calls; return self.f['x'][i]",
         "with self.f as f:\n    return f['x'][i]",
         """
@@ -186,14 +188,28 @@ def test_a_file_can_be_written_between_epochs(path, body):
         np.testing.assert_array_equal(torch.cat(batches), sources()["x"] + shift)
 
 
-def test_the_dataset_is_not_kept_alive_nor_its_file_open(path):
-    dataset = dataset_of("return self.f['checked'][i], self.f['x'][i]", f=h5py.File(write(path)))
-    next(iter(easyloader.DataLoader(dataset, 4)))
-    reference = weakref.ref(dataset)
-    del dataset
-    gc.collect()
-    assert reference() is None
-    write(path)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return self.f['checked'][i], self.f['x'][i], self.x[i] / 2",
+        "return [self.f[key][i] for key in 'xy']",
+        "def read(key): return self.f[key][i]\nreturn read('x'), (lambda: self.x[i])()",
+        "return (self.f['rows'][self.names[i]][:] / 2).mean()",
+        "try: return self.missing\nexcept AttributeError: return self.x[i]",
+        "return self.transform(self.t[i])",
+    ],
+)
+def test_a_dropped_dataset_is_freed_and_its_file_closed_without_the_collector(path, body):
+    dataset = dataset_of(body, f=h5py.File(write(path)), transform=torch.nn.ReLU())
+    references = weakref.ref(dataset), weakref.ref(dataset.x)
+    gc.disable()
+    try:
+        next(iter(easyloader.DataLoader(dataset, 4)))
+        del dataset
+        assert [reference() for reference in references] == [None, None]
+        write(path)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("mode", ["r", "r+"])

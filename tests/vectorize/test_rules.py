@@ -74,6 +74,9 @@ return np.stack([self.x[i]] * 2, 1)
 return np.concatenate([self.x[i], [self.y[i], 1]]), torch.stack([self.t[i][k] for k in (2, 0)], -1)
 return self.images[i] / 255, torch.from_numpy(self.images[i]) / 255, self.images[i] * 2
 return (self.x[i] - self.mean) / self.scale, self.t[i].sub(0.1).div(0.3), 3 / self.t[i]
+return torch.div(3, self.t[i]), torch.div(self.floats[i], self.t[i]), self.mean / self.t[i]
+return np.stack(np.split(self.x[i], 2)), np.split(self.x[i], 2)[i % 2]
+x = self.x[i].copy(); x -= x[:1]; return x, self.t[i].unfold(1, 2, 1), np.broadcast_to(i, 2) + 0
 return self.x[i] * self.wide[i, 0], self.t[i] * self.weights[i], self.x[i] * self.floats[i]
 return self.t[i] * torch.from_numpy(self.x[i]), self.t[i] - self.mean, 1 - self.t[i]
 return self.small[i] // 3, self.small[i] % -4, self.wide[i] % 0.7, -self.labels[i] // 2
@@ -124,6 +127,10 @@ DECLINED = {
     "return 0 if self.df.iloc[i].empty else 1": "attribute empty",
     "x = self.x[i].copy(); y = x[:2]; x[0] = 1; return y": "under another name",
     "x = self.x[i] * 2; y = x[1:]; x += 1; return y": "under another name",
+    "x = self.t[i].clone(); x -= x[:, :1]; return x": "view of itself",
+    "x = self.t[i].clone().unfold(1, 2, 1); x += 1; return x": "overlap itself",
+    "x = self.t[i].clone().expand(2, 4, 4); x[0] = 1; return x": "overlap itself",
+    "return np.less(self.labels[i][None] + 2**24, 16777217.5)": "function of NumPy's",
     "return np.add(self.x[i], 1, out=self.mean).copy()": "writes a result",
     "return np.add(self.mean, 1, self.mean) + self.x[i]": "further options",
     "return np.concatenate([self.x[i]], 0, self.mean).copy()": "is an array",
@@ -229,6 +236,23 @@ def test_a_batch_with_an_odd_row_is_the_methods_own(body, name, value, batch_siz
 
     assert table_for(make()).is_sliced
     assert_like_torch(make, batch_size=batch_size)
+
+
+@pytest.mark.parametrize("operator", ["/", "//", "%"])
+def test_python_refuses_to_divide_even_nan_by_zero(operator):
+    def make():
+        dataset = dataset_of(f"return self.floats[i] {operator} self.by[i]", by=[2.0] * ROWS)
+        dataset.floats[5], dataset.by[5] = float("nan"), 0.0
+        return dataset
+
+    assert table_for(make()).is_sliced
+    assert assert_like_torch(make)[-1][0] is ZeroDivisionError
+
+
+def test_a_split_row_is_not_taken_for_a_constant():
+    rare = np.zeros((ROWS, 4))
+    rare[5] = 1  # The rows that are compared with the method are all alike.
+    assert_sliced(partial(dataset_of, "return np.stack(np.split(self.rare[i], 2))", rare=rare))
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])

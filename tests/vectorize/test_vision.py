@@ -44,6 +44,13 @@ def test_images_in_the_users_own_method():
     assert_sliced(partial(dataset_of, body, prelude=prelude, transform=v1.ToTensor()))
 
 
+def test_an_array_that_is_edited_after_it_became_an_image_is_left_to_torch():
+    body = "x = self.images[i].copy(); image = Image.fromarray(x); x += 1; return np.array(image)"
+    make = partial(dataset_of, body, prelude="from PIL import Image")
+    assert "under another name" in table_for(make()).obstacle
+    assert_like_torch(make)
+
+
 @pytest.mark.parametrize("version", [v1, v2])
 @pytest.mark.parametrize(
     ("name", "arguments"), [("RandomCrop", [8]), ("RandomHorizontalFlip", []), ("Resize", [8])]

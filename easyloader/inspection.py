@@ -26,6 +26,7 @@ from easyloader.tree import leaves
 #: A group is summarised from this many members that look alike, or this many of any kind.
 _MANY_RECORDS, _MANY_MEMBERS = 20, 1000
 _MOST_KEYS, _DEEPEST = 2000, 32
+_TOO_MANY_KEYS = f"only the first {_MOST_KEYS} keys are listed"
 _LARGE_CHUNK, _TINY_CHUNK = 4 << 20, 4 << 10
 _REPACK = "repack it with `easyloader convert`"
 _REPACK_A_COPY = "download it and repack the local copy with `easyloader convert`"
@@ -61,7 +62,7 @@ class Inspection(TypedDict):
 
 
 def _records(group: h5py.Group, names: list[str]) -> list[str]:
-    """The members that are summarised as one."""
+    """The members of a large group that are reported together, as one key with ``*``."""
 
     def is_record(name: str) -> bool:
         member = group.get(name)
@@ -113,7 +114,7 @@ def _advice(report: KeyReport, dataset: h5py.Dataset, repack: str) -> Iterator[s
         and not dataset.dtype.hasobject
     ):
         yield f"only h5py reads it, on one core; {repack}"
-    if not dataset.chunks or (report["read_path"] == "mapped") or not dataset.size:
+    if not dataset.chunks or report["read_path"] == "mapped" or not dataset.size:
         return
     band_bytes = min(dataset.chunks[0], len(dataset)) * report["nbytes"] // len(dataset)
     if report["nbytes"] > DEFAULT_BUDGET:
@@ -127,6 +128,8 @@ def _advice(report: KeyReport, dataset: h5py.Dataset, repack: str) -> Iterator[s
 
 
 class _Walk:
+    """Visits a file's groups, and collects a report for each key."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._repack = _REPACK_A_COPY if is_url(source.files[0].path) else _REPACK
@@ -135,7 +138,7 @@ class _Walk:
         self.notes: list[str] = []
 
     def group(self, group: h5py.Group, prefix: str, counts: list[int]) -> None:
-        """``counts`` has the number of members that each ``*`` in the prefix stands for."""
+        """Report a group's members. ``counts`` has the count for each ``*`` in the prefix."""
         if group.id in self._seen or prefix.count("/") > _DEEPEST:
             self.notes.append(
                 f"{prefix!r} is not listed: it is a link to a group above, or too deep"
@@ -146,15 +149,14 @@ class _Walk:
         records = _records(group, names) if len(names) > _MANY_RECORDS else []
         if records:
             stem = re.split(r"\d", records[0])[0]
-            named = len(records) < len(names) and all(name.startswith(stem) for name in records)
-            key = f"{prefix}{stem * named}*"
+            needs_stem = len(records) < len(names) and all(x.startswith(stem) for x in records)
+            key = f"{prefix}{stem}*" if needs_stem else f"{prefix}*"
             self.notes.append(f"{key!r} stands for {len(records):,} members, judged by the first")
             self._member(group, records[0], key, [*counts, len(records)])
         for name in natural_order(set(names).difference(records)):
             if len(self.keys) >= _MOST_KEYS:
-                self.notes[:] = dict.fromkeys(
-                    [*self.notes, f"only the first {_MOST_KEYS} keys are listed"]
-                )
+                if _TOO_MANY_KEYS not in self.notes:
+                    self.notes.append(_TOO_MANY_KEYS)
                 return
             self._member(group, name, prefix + name, counts)
 
@@ -172,7 +174,7 @@ class _Walk:
             self.group(node, f"{key}/", counts)
 
     def _assembled(self, key: str, group: h5py.Group) -> bool:
-        """Report a group as one key if a convention puts rows together from its datasets."""
+        """Report a group that loads as one key, such as a sparse matrix. False for any other."""
         try:
             site = Site(self._source, self._source.files[0], key, group)
             meaning = meaning_of(site)

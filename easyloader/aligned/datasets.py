@@ -29,6 +29,7 @@ Processor = Callable[[Any, dict[str, Any]], Any]
 
 
 def _along(objects: Objects, axis: Any) -> dict[str, Column]:
+    """Columns with a row for each position along one axis of the central object."""
     header = objects.header("central")
     whole_number("sampling", axis, minimum=0)
     if header.mode == "coo":
@@ -44,6 +45,7 @@ def _along(objects: Objects, axis: Any) -> dict[str, Column]:
 
 
 def _by_cell(objects: Objects) -> dict[str, Column]:
+    """Columns with a row for each cell of the central object."""
     header = objects.header("central")
     if header.mode not in ("N-D", "coo"):
         raise ValueError(
@@ -67,7 +69,7 @@ def _process(processor: Processor, objects: Objects, sample: dict[str, Any]) -> 
 
 
 def _matching(column: Column, key: str, pattern: str) -> Array:
-    """Marks the rows whose label starts with a match."""
+    """A mask of the rows whose label starts with a match of the pattern."""
     if column.spec.shape or column.spec.nests:
         raise ValueError(f"a subset needs one label for each row, but {key!r} is {column.spec}")
     try:
@@ -181,7 +183,7 @@ def _move_first_axis(to: int, skipped: int, array: Array) -> Array:
     return np.ascontiguousarray(np.moveaxis(array, skipped, to + skipped))
 
 
-def _in_place(windows: Column, axis: int) -> Column:
+def _on_original_axis(windows: Column, axis: int) -> Column:
     """Windows of the central object, with their rows back on the axis that they were cut from."""
     spec = windows.spec
     sizes: list[Any] = list(spec.item_shape if spec.nests else spec.shape)
@@ -193,6 +195,7 @@ def _in_place(windows: Column, axis: int) -> Column:
 
 
 def _bounds(length: int, size: int, overlap: int, given: Any) -> Ints:
+    """Each window's start and stop: those that were given, or else evenly spaced ones."""
     if given is None:
         size = whole_number("window_size", size)
         overlap = whole_number("overlap", overlap, minimum=0)
@@ -249,7 +252,7 @@ class SliceDataset(_Aligned):
             self._starts = ArrayColumn("window_indices", self._bounds[:, 0].copy())
             fields = {key: self._windows(column) for key, column in self._columns.items()}
             if sampling:
-                fields["central"] = _in_place(fields["central"], sampling)
+                fields["central"] = _on_original_axis(fields["central"], sampling)
             super().__init__(Contents(fields, self._starts, files=objects), **options)
             self.sample_processor = sample_processor
 

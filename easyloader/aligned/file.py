@@ -75,7 +75,8 @@ class File(h5py.File):  # type: ignore[misc]
             self._require_aligned(key, axis, length)
         shape = (length, *ready.shape[1:])
         header = Header(mode, shape, ready.saved, loaded, 0, bool(csr_load_sparse))
-        created = key if key.split("/")[0] in self else key.split("/")[0]
+        group = key.split("/")[0]
+        created = key if group in self else group  # What to remove if the write fails.
         self._require_room(ready, None, length)
         try:
             node = ready.create(self, key, length)
@@ -165,6 +166,5 @@ def object_keys(file: Any, axis: int | None = None) -> list[str]:
     if axis is not None:
         return [f"{axis}/{name}" for name in sorted(file[str(axis)])] if str(axis) in file else []
     groups = [top for top in file if top.isdecimal() or top == "unstructured"]
-    return ["central"] * ("central" in file) + [
-        f"{top}/{name}" for top in groups for name in file[top]
-    ]
+    others = [f"{top}/{name}" for top in groups for name in file[top]]
+    return ["central", *others] if "central" in file else others

@@ -27,6 +27,8 @@ def _text(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Header:
+    """One object's attributes. ``saved`` is its type on disk, and ``loaded`` that of samples."""
+
     mode: str
     #: With reserved rows counted in.
     shape: tuple[int, ...]

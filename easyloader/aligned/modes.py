@@ -30,11 +30,9 @@ def _array(data: Any, what: str) -> Array:
             f'the rows of {what} differ in shape; use mode "vlen" or "separate"'
         ) from None
     types = set(map(type, array.flat)) if array.dtype.kind in "OT" else set()
-    if (
-        any(all(issubclass(one, kind) for one in types) for kind in (str, bytes, Real | np.bool_))
-        and types
-    ):
-        array = np.array(array.tolist())
+    kinds = str, bytes, Real | np.bool_
+    if types and any(all(issubclass(one, kind) for one in types) for kind in kinds):
+        array = np.array(array.tolist())  # Objects that are all of one kind get a plain type.
     if array.dtype.kind not in "biufcSU":
         raise ValueError(f"{what} must hold numbers or text, not {array.dtype}")
     return array
@@ -68,9 +66,9 @@ class Data(ABC):
     def __init__(self, data: Any, saved: np.dtype[Any] | None, what: str) -> None:
         self._what = what
         arrays = self._read(data)
-        types = {array.dtype for array in arrays if array.size} or {
-            array.dtype for array in arrays[:1]
-        }
+        # An empty list is float64 to NumPy, so empty rows have no say unless all are empty.
+        filled = [array for array in arrays if array.size]
+        types = {array.dtype for array in filled or arrays[:1]}
         self.given_type = np.result_type(*types or [np.float64]).newbyteorder("=")
         is_text = self.given_type.kind in "SU"
         self.saved = (_ANY_BYTES if is_text else self.given_type) if saved is None else saved
@@ -176,7 +174,7 @@ class Csr(Data):
 
     def growth(self, node: Any, length: int) -> int:
         count = len(self._indices)
-        if node is not None or length > self.shape[0]:  # Whole chunks, and their index.
+        if node is not None or length > self.shape[0]:  # It grows by whole chunks, with an index.
             count += count // 64 + _GROWING_CHUNK
         pointers = length + 1 if node is None or not node["indptr"].id.get_storage_size() else 0
         return count * (self.saved.itemsize + self._indices.itemsize) + 8 * pointers
@@ -246,6 +244,8 @@ class Coo(Data):
 
 
 class _Rows(Data):
+    """Data that is given as a list of arrays, one for each row."""
+
     def _read(self, data: Any) -> list[Array]:
         arrays = [
             row
@@ -282,7 +282,8 @@ class Separate(_Rows):
     holds_text = True
 
     def growth(self, node: Any, length: int) -> int:
-        names = 4 * length * (len(str(length)) // 8 + 1) * 8  # Their heap doubles, and moves.
+        # Names are padded to 8 bytes. Their heap grows by doubling, and leaves old copies behind.
+        names = 4 * length * (len(str(length)) // 8 + 1) * 8
         return self.nbytes + len(self._arrays) * _MEMBER_BYTES + names
 
     def create(self, file: h5py.File, key: str, length: int) -> Any:

@@ -42,7 +42,7 @@ def _loaded(column: Column, dtype: np.dtype[Any]) -> Column:
 
 
 class Objects:
-    """An aligned file, however it was given."""
+    """The objects of an aligned file, given as a path, an open file or a ``to_dict()`` result."""
 
     def __init__(self, file: Any, in_memory: bool, budget: int) -> None:
         self._source: Source | None = None

@@ -12,10 +12,11 @@ from easyloader.storage.hdf5.files import DataFile
 
 
 def _reader(file: h5py.File, key: str, names: Sequence[Any]) -> Callable[[int], Any]:
-    if key not in file:
+    """A function that reads one row of a key with h5py."""
+    if key not in file:  # It has a *, and each row is the member that ``names`` gives.
         before, *_, after = key.split("*")
-        path = f"{before[: before.rfind('/') + 1]}%s{after[len(after.split('/')[0]) :]}"
-        return lambda row: file[path.replace("%s", names[row])][()]
+        parent, (_, slash, inside) = before[: before.rfind("/") + 1], after.partition("/")
+        return lambda row: file[f"{parent}{names[row]}{slash}{inside}"][()]
     node = file[key]
     if isinstance(node, h5py.Group):
         indptr, data, indices = node["indptr"][:], node["data"], node["indices"]
@@ -27,7 +28,7 @@ def _reader(file: h5py.File, key: str, names: Sequence[Any]) -> Callable[[int], 
 
 
 class _PerItem(torch.utils.data.Dataset[Any]):
-    """After its first row, it gives None once a deadline has passed, even in mid-batch."""
+    """Reads a row at a time. Once its time is up it returns None, so that a slow batch ends."""
 
     def __init__(
         self, file: DataFile, keys: list[str], names: Sequence[Any], seconds: float

@@ -5,28 +5,27 @@ import os
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from easyloader.bench.results import WELL_MIXED, Benchmark
+from easyloader.bench.results import WELL_MIXED, Benchmark, Measurement
 from easyloader.storage.hdf5.paths import PathLike
 
 _RECOMMENDED, _OURS, _REFERENCE = "#1a7f37", "#4c78a8", "#9a9a9a"
 
 
+def _colour(one: Measurement, benchmark: Benchmark) -> str:
+    if one["grain_size"] is None:
+        return _REFERENCE
+    recommended = benchmark["recommended"], benchmark["recommends_staging"]
+    return _RECOMMENDED if (one["grain_size"], one["staged"]) == recommended else _OURS
+
+
 def draw(benchmark: Benchmark, path: PathLike) -> None:
+    """Save a bar chart of the rates, with the mixing beside it if that was measured."""
     results = benchmark["results"]
     mixed = [one for one in results if one["mixing"] is not None]
     figure = Figure(figsize=(10 if mixed else 7.5, 1.6 + 0.42 * len(results)), layout="constrained")
-    axes = figure.subplots(
-        1, 1 + bool(mixed), sharey=True, squeeze=False, width_ratios=[2.4, 1][: 1 + bool(mixed)]
-    )[0]
-    colours = [
-        _REFERENCE
-        if one["grain_size"] is None
-        else _RECOMMENDED
-        if (one["grain_size"], one["staged"])
-        == (benchmark["recommended"], benchmark["recommends_staging"])
-        else _OURS
-        for one in results
-    ]
+    widths = [2.4, 1] if mixed else [1]
+    axes = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)[0]
+    colours = [_colour(one, benchmark) for one in results]
     names = [one["name"] for one in results]
     rates = [max(one["rows_per_s"], 1) for one in results]
     below = [rate - max(one["lowest"], 1) for rate, one in zip(rates, results, strict=True)]

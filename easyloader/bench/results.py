@@ -5,7 +5,7 @@ from typing import Literal, TypedDict
 Grain = int | Literal["auto"]
 
 WELL_MIXED = 0.97
-#: A finer or simpler setting is worth this much of the best rate.
+#: A finer or simpler setting is preferred if it reaches this share of the best rate.
 _NEARLY_AS_FAST = 0.8
 
 
@@ -54,6 +54,7 @@ def _mixes_well(one: Measurement) -> bool:
 
 
 def _preference(one: Measurement) -> tuple[bool, float]:
+    """A sort key: unstaged first, then grain 1, then "auto", then ever larger grains."""
     grain = one["grain_size"]
     return one["staged"], grain if isinstance(grain, int) else 1.5
 
@@ -61,7 +62,7 @@ def _preference(one: Measurement) -> tuple[bool, float]:
 def recommend(results: list[Measurement]) -> Measurement:
     """The finest shuffle that is nearly as fast as any that mixes well, unstaged if it can be.
 
-    Settings are compared by their medians, which one trial in three cannot move far.
+    Settings are compared by their medians, so that one disturbed trial does not decide.
     """
     ours = [one for one in results if one["grain_size"] is not None]
     mixed = list(filter(_mixes_well, ours))

@@ -37,7 +37,7 @@ PER_ITEM, SEQUENTIAL, STAGED = (
 
 
 def _unchanged(batch: Any) -> Any:
-    """A transform, without which no worker would be started."""
+    """A transform that does nothing. The loader starts workers only if it has one to run."""
     return batch
 
 
@@ -52,6 +52,8 @@ def _main_keys(source: Source) -> list[str]:
 
 
 class _Sweep:
+    """One file and its keys, with a method to time each way of reading them."""
+
     def __init__(
         self,
         path: PathLike,
@@ -105,9 +107,11 @@ class _Sweep:
     def ours(
         self, grain: Grain, cache_dir: PathLike | None, seconds: float, before: Callable[[], Any]
     ) -> float:
+        """Rows a second from a new dataset. ``before`` is called just before the clock starts."""
         with self._dataset(grain, cache_dir=cache_dir) as dataset, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "this data does not fit")
-            # torch allows a timeout only with workers, which would take longer than it to start.
+            # A timeout needs num_workers, but with no transform no process is started. Real workers
+            # get no timeout, since they may take longer than that to start.
             options: dict[str, Any] = {"num_workers": 1, "timeout": max(seconds, _PATIENCE_SECONDS)}
             if self._workers:
                 options = {"num_workers": self._workers, "transform": _unchanged}
@@ -150,6 +154,7 @@ class _Sweep:
         return f"from easyloader import H5DataLoader; loader = {loader}"
 
     def mixing(self, label: str, grains: Sequence[Grain]) -> dict[Grain, float]:
+        """For each grain, the label entropy within batches, as a share of a full shuffle's."""
         entropies = {}
         rng = np.random.default_rng(0)
         count = min(self.rows, _MIXED_BATCHES * self._batch_size)
@@ -163,11 +168,8 @@ class _Sweep:
                         islice(DataLoader(dataset, shuffle=True).sampler, count), np.int64
                     )
             (values,) = labels[np.concatenate(list(drawn.values()))]
-        if (
-            values.dtype.kind == "f"
-            and values.ndim == 1
-            and len(np.unique(values)) > 10 * _QUANTILES
-        ):
+        is_float = values.dtype.kind == "f" and values.ndim == 1
+        if is_float and len(np.unique(values)) > 10 * _QUANTILES:  # A continuous target is binned.
             values = np.digitize(
                 values, np.nanquantile(values, np.linspace(0, 1, _QUANTILES + 1)[1:-1])
             )

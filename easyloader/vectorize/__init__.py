@@ -1,14 +1,18 @@
 """A dataset's own ``__getitem__``, run by the batch.
 
-The method's syntax tree is evaluated once a loop, with the live ``self`` and an index that stands
-for every row. Whatever does not depend on the row is an ordinary value, so ``if self.transform:``
-is simply decided, and a guard notices if it changes. Whatever does is a ``PerRow``: one real
-example, and the ``Step`` that computes the same for a batch. Each operation is applied to the
-example, which gives its result's type, shape and errors without a copy of anyone's rules.
+This is a small tracing interpreter. At the start of each loop over a loader it evaluates the
+method's syntax tree, with the real ``self`` and a symbolic index that stands for every row.
 
-Two ways out keep this sound. Anything that no rule allows raises ``Declined`` before it is run, and
-torch reads the dataset. A step that meets a row unlike the example raises, and the loader calls
-the method itself for that batch.
+* A value that does not depend on the index is an ordinary object, so ``if self.transform:`` is
+  decided there and then. The ``Watch`` records what was read, and notices if it later changes.
+* A value that does is a ``PerRow``. It holds an *example*, which is its real value in one row, and
+  a ``Step``, which computes a *block*: its values for all the rows of a batch.
+* A *rule* handles one kind of call. It applies the real function to the examples, which gives the
+  result's type, shape and errors, and it adds the step that does the same to blocks.
+
+There are two fallbacks. Anything that no rule allows raises ``Declined`` before it is run, and the
+dataset is then indexed row by row. A step that meets a row unlike the example raises, and the
+loader calls the method itself for that batch.
 
 ======================================  ============================================================
 ``table``, ``samples``                  from a dataset to columns, checked against the method

@@ -92,15 +92,15 @@ def elementwise(call: Call) -> Any:
     if not call.varies:
         return call.constant()
     _refuse_tensors_in_numpy(call)
-    function = partial(call.function, **call.trace.examples(call.trace.own(call.kwargs)))
+    function = partial(call.function, **call.example_kwargs())
     step = numbers_of(call.trace, call.args[0]).step
     return Numbers(call.example(), call.trace.step(function, step, calculates=True))
 
 
 def edit(ufunc: np.ufunc, call: Call) -> Numbers:
-    """The same, with the result written into the first argument."""
+    """Like ``calculate``, with the result written into the first argument."""
     target = call.args[0]
-    if not isinstance(target, Numbers) or target.memory.is_datasets:
+    if not isinstance(target, Numbers) or target.memory.is_shared:
         raise Declined(
             "it edits in place an array that may be the dataset's own, or may overlap itself",
             AVOID_IN_PLACE,
@@ -168,7 +168,10 @@ def _largest_factor(operands: list[Any]) -> int:
 
 
 def _prepared(trace: Trace, operand: Any, dtype: np.dtype[Any], ndim: int, limit: int) -> Any:
-    """A constant as an array, or a row's numbers as a step with the batch's axis ahead of all."""
+    """An operand cast to ``dtype``: an array if it is constant, and otherwise a step.
+
+    The step's rows are given ``ndim`` axes, so that broadcasting never involves the batch's axis.
+    """
     if not isinstance(operand, Numbers):
         values = as_numpy(operand)
         with np.errstate(all="raise", under="ignore"):
@@ -194,6 +197,7 @@ def _with_constants(ufunc: np.ufunc, operands: list[Any]) -> Callable[..., Array
 
 
 def _bounds(ufunc: np.ufunc, operands: list[Any]) -> tuple[int, int] | None:
+    """The least and greatest integer result, if known. Steps within them need no range check."""
     ranges: list[Any] = [
         one.bounds if isinstance(one, Step) else (int(one), int(one)) for one in operands
     ]
@@ -216,7 +220,10 @@ def line_of(step: Step) -> Line:
 
 
 def _line(ufunc: np.ufunc, operands: list[Any]) -> Line | None:
-    """Knowing this shows that ``i * n`` and ``(i + 1) * n`` always lie ``n`` apart."""
+    """The result as ``base * scale + shift``, if it is that.
+
+    This proves that a slice such as ``i * n : (i + 1) * n`` has one width, with no check per batch.
+    """
     if ufunc in (np.add, np.multiply) and not isinstance(operands[0], Numbers):
         operands = operands[::-1]
     value, constant = operands[0], operands[-1]

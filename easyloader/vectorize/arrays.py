@@ -1,5 +1,6 @@
-"""Subscripts of arrays, memmaps and tensors."""
+"""Subscripts of arrays, memmaps and tensors, and arrays that the method loads from files."""
 
+import os
 from collections.abc import Callable
 from operator import getitem
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from easyloader.columns.base import Array
 from easyloader.columns.gather import gather
 from easyloader.order.grid import Ints
+from easyloader.storage.local import Stamp
 from easyloader.vectorize.conversions import numbers_of
 from easyloader.vectorize.declined import Declined, UnlikeExample
 from easyloader.vectorize.lists import Objects, from_objects
@@ -18,7 +20,7 @@ from easyloader.vectorize.positions import positions, rows_at, window
 from easyloader.vectorize.rearrangements import moved
 from easyloader.vectorize.steps import Step
 from easyloader.vectorize.trace import Call, Trace
-from easyloader.vectorize.values import Memory, Numbers, PerRow, as_numpy, is_numeric
+from easyloader.vectorize.values import Memory, Numbers, PerRow, as_numpy, is_array, is_numeric
 
 
 def entries_of(trace: Trace, key: Any) -> tuple[Any, ...]:
@@ -36,6 +38,7 @@ def _entry(trace: Trace, entry: Any) -> Any:
 
 
 def _is_basic(entry: Any) -> bool:
+    """Whether it is an entry of NumPy's basic indexing, and so not a list or a mask."""
     if isinstance(entry, Numbers):
         return not entry.shape
     return (
@@ -71,7 +74,7 @@ def read_array(trace: Trace, array: Any, key: Any) -> Any:
     if not source.dtype.isnative and isinstance(example, np.generic):
         step = Step(lambda block: block.astype(source.dtype.newbyteorder("=")), (step,))
     is_row = isinstance(first, Numbers) and not rest and not first.shape
-    return Numbers(example, step, Memory(is_datasets=True), (array, first) if is_row else None)
+    return Numbers(example, step, Memory(is_shared=True), (array, first) if is_row else None)
 
 
 def _varying_axes_first(
@@ -127,7 +130,10 @@ def _reader(view: Array, axes: int) -> Callable[..., Array]:
 
 
 def _while_in_place(tensor: torch.Tensor, read: Callable[..., Array]) -> Callable[..., Array]:
-    """Sending a tensor to another process moves it, and frees the memory that a view shows."""
+    """Read only while the tensor has not moved.
+
+    Sending a tensor to another process moves it to shared memory, and frees what ``read`` views.
+    """
     address = tensor.data_ptr()
 
     def checked(*blocks: Ints, out: Array | None = None) -> Array:
@@ -164,5 +170,28 @@ def read_numbers(trace: Trace, value: Numbers, key: Any) -> Any:
 
 
 def _each_own(block: Array, places: Ints) -> Array:
+    """``block[row][places[row]]`` for each row."""
     rows = np.arange(len(block))
     return block[rows[:, None] if places.ndim > 1 else rows, places]
+
+
+def load_array(call: Call) -> Any:
+    """``np.load`` or ``np.memmap``. The file is mapped, so that it need not be read each loop."""
+    trace, path = call.trace, call.trace.examples(call.args[0])
+    options = call.example_kwargs()
+    if call.function is np.memmap:
+        mode = call.args[2] if len(call.args) > 2 else options.get("mode", "r+")
+    else:
+        mode = call.args[1] if len(call.args) > 1 else options.get("mmap_mode")
+    if mode not in ("r", "r+", "c", None):
+        raise Declined("it makes a new file")
+    trace.watch.equal(Stamp.of, os.path.abspath(path))
+    if mode is not None:
+        array = call.example()
+    else:
+        array = np.load(path, mmap_mode="c")
+        array = np.asarray(array) if is_array(array) else array
+    if not is_array(array):
+        raise Declined("it opens an archive of arrays", "Load its arrays once, in __init__.")
+    trace.files.opened.append(array)
+    return array

@@ -85,8 +85,8 @@ def plain_attribute(trace: Trace, owner: Any, name: str) -> Any:
     found = class_attribute(trace, kind, name)
     if type(found) in _FIELDS:
         return trace.watch.same(getattr, owner, name)
-    may_be_its_own = kind.__dictoffset__ and not hasattr(type(found), "__set__")
-    if may_be_its_own and (value := trace.watch.entry(vars(owner), name)) is not MISSING:
+    instance_comes_first = kind.__dictoffset__ and not hasattr(type(found), "__set__")
+    if instance_comes_first and (value := trace.watch.entry(vars(owner), name)) is not MISSING:
         return value
     if found is not MISSING:
         return _bound(trace, found, owner, kind)
@@ -119,7 +119,10 @@ def set_attribute(trace: Trace, owner: Any, name: str, value: Any) -> None:
 
 
 def set_at_first_use(trace: Trace, container: Any, key: Any, value: Any) -> None:
-    """Fill an empty place in the dataset, until the evaluation ends, after opening a file."""
+    """Allow ``if self.f is None: self.f = h5py.File(...)``, the only side effect that is sliced.
+
+    A file must have been opened, and the place must be empty. ``undo`` empties it again.
+    """
     if trace.varies(value) or not trace.files.opened:
         raise side_effect()
     if isinstance(container, dict):

@@ -20,14 +20,16 @@ from easyloader.vectorize.trace import Call, Trace
 from easyloader.vectorize.values import Method, PerRow, example_of
 from easyloader.vectorize.vision import Picture
 
-#: Nothing in these is made only of allowed steps, so their source is not worth reading.
+#: Functions of these libraries need a rule: evaluating their source would only end in a decline.
 _OPAQUE = ("numpy", "pandas", "scipy", "h5py", "PIL", "cv2", "random", "logging", "torch")
+#: The exceptions, whose source is evaluated as the user's is.
 _TRANSPARENT = ("torch.utils.data.dataset", "torch.nn.modules")
 _INSTALLED = re.compile(f"^{re.escape(sysconfig.get_path('stdlib'))}|(site|dist)-packages")
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
 def apply(call: Call) -> Any:
+    """The result of any call that the method makes."""
     trace, function = call.trace, call.function
     kind = type(function)
     if "out" in call.kwargs and kind is not Closure:
@@ -120,5 +122,5 @@ def _call_method(call: Call, owner: Any, name: str) -> Any:
     if type(example) in (list, dict, set):
         return containers.call_container_method(trace, owner, name, call)
     if type(owner) in hdf5.GROUPS and name == "close":
-        return containers.close(trace, owner)
+        return containers.require_closable(trace, owner)
     raise no_rule_for(f"{type_name(example)}.{name}")

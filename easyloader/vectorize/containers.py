@@ -18,12 +18,12 @@ Rule = Callable[[Call], Any]
 
 
 def protocol(function: Callable[..., Any]) -> Rule:
-    """The rule that hands a call's arguments to a function of the trace."""
+    """Make a rule of a function that takes the trace and then the call's own arguments."""
     return lambda call: function(call.trace, *call.args, **call.kwargs)
 
 
 def about_type(call: Call) -> Any:
-    """A question that the type of the first argument settles."""
+    """``isinstance``, ``type`` and their like, which the example answers for every row."""
     value, *classes = call.args
     if call.function is type and classes:
         raise no_rule_for("type")
@@ -49,8 +49,8 @@ def combine(call: Call) -> Any:
     if call.function is iter and len(call.args) > 1:
         raise no_rule_for("iter")
     listed = [items(trace, one) for one in call.args[:count]]
-    options = trace.examples(call.args[count:]), trace.examples(trace.own(call.kwargs))
-    return iterator(trace, list(call.function(*listed, *options[0], **options[1])))
+    options = trace.examples(call.args[count:])
+    return iterator(trace, list(call.function(*listed, *options, **call.example_kwargs())))
 
 
 def mapped(trace: Trace, function: Any, *sequences: Any) -> Any:
@@ -103,9 +103,8 @@ def call_mapping_method(trace: Trace, mapping: Any, name: str, *args: Any) -> An
     if name == "get":
         key, default = (*args, None)[:2]
         if type(mapping) is dict and trace.varies(key) and trace.examples(key) in mapping:
-            return subscript(
-                trace, mapping, key
-            )  # A row whose key is missing is not like this one.
+            # A batch with a missing key raises, and is left to the method.
+            return subscript(trace, mapping, key)
         is_there = protocols.truth(trace, protocols.contains(trace, mapping, key))
         return subscript(trace, mapping, key) if is_there else default
     if isinstance(mapping, Cells):
@@ -120,7 +119,7 @@ def call_mapping_method(trace: Trace, mapping: Any, name: str, *args: Any) -> An
 
 
 class View(tuple[Any, ...]):
-    """A mapping's keys, values or items. Being no plain tuple, it cannot pass for a sample."""
+    """A mapping's keys, values or items. It is a subclass so that it is refused as a sample."""
 
 
 def call_container_method(trace: Trace, container: Any, name: str, call: Call) -> Any:
@@ -144,8 +143,11 @@ def call_container_method(trace: Trace, container: Any, name: str, call: Call) -
     return None
 
 
-def close(trace: Trace, file: Any) -> None:
-    """The end of a file's use. It stays open until the evaluation has no more need of it."""
+def require_closable(trace: Trace, file: Any) -> None:
+    """The method may close a file that it opened and has not stored in the dataset.
+
+    Nothing is closed here: ``Files.release`` does that when the evaluation is over.
+    """
     if type(file) not in hdf5.GROUPS or not any(file is one for one in trace.files.opened):
         raise Declined("it enters or closes something other than an HDF5 file that it opened")
     if any(container[key] is file for container, key, _ in trace.edits):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from easyloader.columns.base import Array
-from easyloader.vectorize.declined import Declined, UnlikeExample, type_name
+from easyloader.vectorize.declined import Declined, UnlikeExample
 from easyloader.vectorize.steps import Step
 from easyloader.vectorize.trace import Call, Trace, repeated
 from easyloader.vectorize.values import (
@@ -18,7 +18,7 @@ from easyloader.vectorize.values import (
     as_numpy,
     example_of,
     is_array,
-    is_numeric,
+    require_numeric,
 )
 
 #: Integers up to this size are exact as Python floats.
@@ -31,9 +31,7 @@ def convert(call: Call) -> Any:
     if not call.varies:
         return call.constant()
     example = call.example()
-    if not is_numeric(example):
-        kind = getattr(example, "dtype", type_name(example))
-        raise Declined(f"it makes values of type {kind}, which are not plain numbers")
+    require_numeric(example)
     trace, dtype = call.trace, as_numpy(example).dtype
     is_half = dtype == np.float16 and type(example) is torch.Tensor
     value = numbers_of(trace, call.args[0], np.dtype(float) if is_half else dtype)
@@ -91,7 +89,10 @@ def reshaped(step: Step, shape: tuple[int, ...]) -> Step:
 
 
 def cast(trace: Trace, value: Numbers, dtype: np.dtype[Any]) -> Numbers:
-    """The values as another type, for the batches in which every library casts them alike."""
+    """The values as another type.
+
+    A batch with a value that NumPy, torch and Python might cast differently is left to the method.
+    """
     if value.dtype == dtype:
         return value
     step, can_overflow = value.step, dtype.kind == "f" and not np.can_cast(value.dtype, dtype)
@@ -119,7 +120,7 @@ def _cast(dtype: np.dtype[Any], block: Array, out: Array | None = None) -> Array
 
 
 def within(trace: Trace, step: Step, low: int, high: int) -> Step:
-    """The same numbers, for the batches in which they all lie between two limits."""
+    """The same numbers. A batch with one outside ``low`` to ``high`` is left to the method."""
     if step.bounds is not None and low <= step.bounds[0] and step.bounds[1] <= high:
         return step
     return trace.step(_checker(low, high), step)
@@ -128,9 +129,8 @@ def within(trace: Trace, step: Step, low: int, high: int) -> Step:
 def _checker(low: int, high: int) -> Callable[[Array], Array]:
     def check(block: Array) -> Array:
         # argmin is several times quicker than min on a short block, and it too finds any NaN.
-        if (
-            block.size
-            and not low <= block.item(block.argmin()) <= block.item(block.argmax()) <= high
+        if block.size and not (
+            low <= block.item(block.argmin()) <= block.item(block.argmax()) <= high
         ):
             raise UnlikeExample
         return block

@@ -18,13 +18,15 @@ MAKE_ROWS_ALIKE = (
 
 
 class Place(NamedTuple):
+    """A line of the user's source."""
+
     file: str
     line: int
     text: str
 
 
 class Declined(Exception):
-    """The method is not proven to give the same by the batch."""
+    """The method cannot be shown to give the same values when it is run by the batch."""
 
     def __init__(self, reason: str, advice: str = MOVE_IT, place: Place | None = None) -> None:
         super().__init__(reason)

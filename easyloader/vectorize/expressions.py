@@ -74,7 +74,7 @@ class Expressions(ABC):
         return value
 
     def consumed(self, node: ast.expr) -> Any:
-        """A value that is used up at once, so that a generator need not be lazy."""
+        """Like ``value``, where the result is iterated at once, so a generator can run eagerly."""
         if isinstance(node, ast.GeneratorExp):
             values = self._comprehension(node.generators, lambda: self.value(node.elt))
             return protocols.iterator(self.trace, values)
@@ -248,7 +248,7 @@ def _joined(*pieces: str) -> str:
 
 
 def _is_same(left: Any, right: Any) -> bool:
-    """Every row has the example's type, which settles whether it is None."""
+    """``left is right``. Every row has the example's type, so only ``is None`` can be decided."""
     for one, other in (left, right), (right, left):
         if isinstance(one, PerRow | Method) and (other is not None or isinstance(one, Method)):
             raise Declined("it asks whether a row's value is some particular object")

@@ -61,12 +61,15 @@ class Files:
     def source(self, file: h5py.File) -> Source:
         return self.kept(file, Source, lambda: Source(file, None, self.budget))
 
+    def _sources(self) -> "_Sources":
+        return _Sources([one for one in self._used.values() if isinstance(one, Source)])
+
     def resources(self, length: int) -> tuple[Resources, ...]:
         """One budget for all the columns that were asked for."""
         columns = [one for one in self._used.values() if isinstance(one, Column)]
         if not columns:
             return ()
-        sources = _Sources([one for one in self._used.values() if isinstance(one, Source)])
+        sources = self._sources()
 
         def make() -> Resources:
             resources = Resources(Ledger(self.budget, [Counting(range(length)), *columns]), sources)
@@ -76,7 +79,7 @@ class Files:
         return (self._once((length, self.budget, *columns), make),)
 
     def keep(self) -> None:
-        """Keep what this attempt used for the next, in place of what earlier ones did."""
+        """Keep this attempt's columns and caches for the next loop, and drop any older ones."""
         key = id(self._dataset)
         if self._used and key not in _kept:
             with suppress(TypeError):  # Not every object has weak references.
@@ -85,11 +88,9 @@ class Files:
         if key in _kept:
             _kept[key] = self._used if self._can_keep else {}
 
-    def let_go(self) -> None:
-        """Close what was opened along the way. Reads open what they need again."""
-        for one in self._used.values():
-            if isinstance(one, Source):
-                one.release()
+    def release(self) -> None:
+        """Close the files that the evaluation opened. Columns reopen them when read."""
+        self._sources().release()
         for file in self.opened:
             if isinstance(file, h5py.File) and is_fixed(file):
                 file.close()
@@ -97,7 +98,7 @@ class Files:
 
 
 class _Loops(weakref.WeakSet[Any]):
-    """The files are let go when a loop is, since the user has no way to close our hold on them."""
+    """The running loops. Files are released when one ends, as the user cannot close our handles."""
 
     def __init__(self, release: Callable[[], None]) -> None:
         super().__init__()
@@ -109,6 +110,8 @@ class _Loops(weakref.WeakSet[Any]):
 
 
 class _Sources:
+    """Several files that are released and closed together."""
+
     def __init__(self, sources: list[Source]) -> None:
         self._sources = sources
 

@@ -37,12 +37,12 @@ class _Storage:
         if isinstance(self.index, pd.MultiIndex) or isinstance(labels, pd.MultiIndex):
             raise Declined("it reads a frame that has a MultiIndex")
         self._blocks = trace.watch.same(_BLOCKS, frame)
-        #: For each column, the number of its block and its place in that.
+        #: For each column, the number of the block that holds it, and its place in that block.
         self.homes = frame._mgr.blknos.copy() if is_table else np.zeros(1, int)
         self.places = frame._mgr.blklocs.copy() if is_table else np.zeros(1, int)
 
     def values(self, trace: Trace, home: int) -> Any:
-        """A block's array, with a line for each column; or one column's extension array."""
+        """A block's array, of shape (columns, rows), or one column's extension array."""
         values = trace.watch.same(_VALUES, self._blocks[home])
         if isinstance(values, np.ndarray):
             return np.atleast_2d(values)
@@ -65,7 +65,8 @@ class Cells(PerRow):
     #: The attribute, such as ``iloc``, through which it is about to be subscripted.
     indexer: str | None = None
 
-    def becoming(self, example: Any, **changes: Any) -> "Cells":
+    def derived(self, example: Any, **changes: Any) -> "Cells":
+        """The cells after an operation whose result in the example's row is ``example``."""
         types = self.types
         dtype = getattr(example, "dtype", None)
         if isinstance(dtype, np.dtype) and dtype.kind != "O":
@@ -87,7 +88,7 @@ class Cells(PerRow):
             value = cast(trace, value, later)
         is_array = type(self.example) is np.ndarray and self.example.dtype == value.dtype
         example = self.example if is_array else value.example
-        return Numbers(example, value.step, Memory(is_datasets=True))
+        return Numbers(example, value.step, Memory(is_shared=True))
 
 
 def cells_of(trace: Trace, frame: Any) -> Cells:
@@ -102,14 +103,14 @@ def attribute_of_cells(trace: Trace, cells: Cells, name: str) -> Any:
     if is_pandas and name in _BY_POSITION + _BY_LABEL:
         return replace(cells, indexer=name)
     if is_pandas and name == "values":
-        return reformed(Call(trace, _VALUES, (cells,), {}))
+        return convert_cells(Call(trace, _VALUES, (cells,), {}))
     if name in ("shape", "ndim") or (name == "columns" and type(example) is pd.DataFrame):
         return getattr(example, name)
     if name == "index" and is_pandas and (cells.rows is None or _is_row(cells)):
         return example.index
     if hasattr(type(example), name):
         return method_of(cells, name)
-    getattr(example, name)
+    getattr(example, name)  # It raises if there is no such column.
     if name in vars(example) or not (type(example) is pd.DataFrame or _is_row(cells)):
         raise Declined(f"it uses the attribute {name} of a frame, which is not a column")
     return read_cells(trace, cells, name)
@@ -124,7 +125,7 @@ def _axes(example: Any) -> int:
     return 1 if type(example) is list else example.ndim
 
 
-def reformed(call: Call) -> Any:
+def convert_cells(call: Call) -> Any:
     """The same cells in another container, or as another type."""
     call.require_plain_options()
     cells = call.args[0]
@@ -141,7 +142,7 @@ def reformed(call: Call) -> Any:
         raise Declined("it makes a list of several rows")
     if call.function is pd.Series.astype and example.dtype.kind not in "biuf":
         raise Declined("it converts cells to something other than numbers")
-    result = cells.becoming(example)
+    result = cells.derived(example)
     if type(example) is not np.ndarray or not is_numeric(example):
         return result
     if cells.rows is not None:
@@ -163,7 +164,7 @@ def drop(call: Call) -> Cells:
         raise Declined("it drops rows, or drops in place")
     example = call.example()
     labels, kept = (one.columns if is_table else one.index for one in (cells.example, example))
-    return cells.becoming(example, columns=cells.columns[labels.isin(kept)])
+    return cells.derived(example, columns=cells.columns[labels.isin(kept)])
 
 
 def as_dict(trace: Trace, cells: Cells) -> dict[Any, Any]:
@@ -203,14 +204,14 @@ def read_cells(trace: Trace, cells: Cells, key: Any) -> Any:
             (column_key,) = others
             columns = _chosen_columns(trace, cells, column_key)
     if rows is None or type(example) in FRAMES or columns.ndim or isinstance(key, slice):
-        chosen = replace(cells, rows=rows).becoming(example, columns=columns)
+        chosen = replace(cells, rows=rows).derived(example, columns=columns)
         is_array = rows is not None and type(example) is np.ndarray and is_numeric(example)
         return chosen.numbers(trace) if is_array else chosen
     return _cell(trace, replace(cells, example=example, rows=rows, columns=columns))
 
 
 def _chosen_columns(trace: Trace, cells: Cells, key: Any) -> Array:
-    """The same subscript, made on a Series of the columns' numbers."""
+    """The numbers of the columns that a key selects, found by applying it to a Series of them."""
     holder = cells.example
     if trace.varies(key):
         raise Declined("it chooses a column by the row")

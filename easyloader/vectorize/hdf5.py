@@ -27,7 +27,7 @@ from easyloader.vectorize.values import Numbers, PerRow, is_array, is_numeric, m
 
 GROUPS = (h5py.File, h5py.Group)
 NODES = (*GROUPS, h5py.Dataset)
-#: Of a row as large as this, h5py reads a small part sooner than the engine reads the whole.
+#: The engine reads whole rows. For a small part of a row this large, h5py is quicker.
 _LARGE_ROW_BYTES, _SMALL_PART = 1 << 16, 1 / 4
 _MOST_MEMBERS = 1 << 20
 _IS_OPEN, _SHAPE = operator.attrgetter("id.valid"), operator.attrgetter("shape")
@@ -162,7 +162,10 @@ def _joined(path: Any, name: str) -> str:
 def _members(
     trace: Trace, root: h5py.Group, paths: Step
 ) -> tuple[Callable[[], Column], Callable[[list[Any]], Ints]]:
-    """What makes a column of the datasets at all rows' paths, and what finds paths' rows in it."""
+    """Two functions, for a method that reads a dataset of its own for each row.
+
+    The first builds a column of all those datasets. The second maps paths to rows of that column.
+    """
     if len(trace.rows) > _MOST_MEMBERS or not is_fixed(root.file):
         raise Declined(
             "it reads a dataset for each row from a file that is too large or may change"
@@ -206,7 +209,11 @@ def _text(trace: Trace, example: Any, step: Step, is_single: bool) -> PerRow:
 
 
 def _stored(make: Callable[[], Column], rows: Step, dataset: h5py.Dataset) -> Step:
-    """Indexing a file's chunks takes a while, so it waits until the whole method is proven."""
+    """A step that reads rows of a file.
+
+    ``make`` indexes the file's chunks, which is slow, so it is called only once the whole method
+    has been accepted.
+    """
     column, dtype = _Once(make), dataset.dtype
     is_live = not is_fixed(dataset.file)
 
@@ -234,25 +241,3 @@ class _Once:
         if callable(self._made):
             self._made = self._made()
         return self._made
-
-
-def load_array(call: Call) -> Any:
-    """``np.load`` or ``np.memmap``. The file is mapped, so that it need not be read each loop."""
-    trace, path = call.trace, call.trace.examples(call.args[0])
-    options = trace.examples(trace.own(call.kwargs))
-    if call.function is np.memmap:
-        mode = call.args[2] if len(call.args) > 2 else options.get("mode", "r+")
-    else:
-        mode = call.args[1] if len(call.args) > 1 else options.get("mmap_mode")
-    if mode not in ("r", "r+", "c", None):
-        raise Declined("it makes a new file")
-    trace.watch.equal(Stamp.of, os.path.abspath(path))
-    if mode is not None:
-        array = call.example()
-    else:
-        array = np.load(path, mmap_mode="c")
-        array = np.asarray(array) if is_array(array) else array
-    if not is_array(array):
-        raise Declined("it opens an archive of arrays", "Load its arrays once, in __init__.")
-    trace.files.opened.append(array)
-    return array

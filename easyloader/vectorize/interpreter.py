@@ -78,6 +78,7 @@ def _positional_names(definition: Definition) -> list[str]:
 
 
 def _by_name(definition: Definition, defaults: Any) -> dict[str, Any]:
+    """The positional defaults by parameter name. They belong to the last parameters."""
     return dict(zip(reversed(_positional_names(definition)), reversed(defaults), strict=False))
 
 
@@ -108,7 +109,10 @@ class Frame(Expressions):
 
     @contextmanager
     def locating(self, node: ast.stmt | ast.expr) -> Iterator[None]:
-        """Say where an attempt ended. An error ends it too, and is left for torch to raise."""
+        """Add the current line to a ``Declined``.
+
+        Any other error declines too, so that the method raises it itself when torch calls it.
+        """
         self.line = node.lineno
         try:
             yield
@@ -169,9 +173,8 @@ class Frame(Expressions):
 
     def run_AugAssign(self, node: ast.AugAssign) -> None:
         # The target is evaluated twice, which is the same as once if that calls nothing.
-        if type(node.op) not in OPERATORS or any(
-            type(x) is ast.Call for x in ast.walk(node.target)
-        ):
+        has_call = any(type(one) is ast.Call for one in ast.walk(node.target))
+        if has_call or type(node.op) not in OPERATORS:
             raise unsupported(node.op)
         function = getattr(operator, f"i{OPERATORS[type(node.op)].__name__.rstrip('_')}")
         result = self.trace.call(function, self.value(node.target), self.value(node.value))
@@ -229,16 +232,16 @@ class Frame(Expressions):
         files = []
         for item in node.items:
             files.append(self.value(item.context_expr))
-            containers.close(self.trace, files[-1])
+            containers.require_closable(self.trace, files[-1])
             if item.optional_vars is not None:
                 self.assign(item.optional_vars, files[-1])
         jump = self.run(node.body)
         for file in files:
-            containers.close(self.trace, file)
+            containers.require_closable(self.trace, file)
         return jump
 
     def run_Try(self, node: ast.Try) -> Jump | None:
-        """The handlers are never needed: where a row raises, so does its batch."""
+        """Handlers are skipped. A batch with a row that raises is left to the method itself."""
         jump = self.run(node.body) or self.run(node.orelse)
         return self.run(node.finalbody) or jump
 

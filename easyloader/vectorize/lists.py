@@ -53,7 +53,7 @@ class Objects(PerRow):
         if is_array(example) and is_numeric(example):
             stack = _stack_tensors if type(example) is torch.Tensor else _stack_arrays
             step = trace.step(partial(stack, as_numpy(example)), self.step, fills=True)
-            return Numbers(example, step, Memory(is_datasets=True))
+            return Numbers(example, step, Memory(is_shared=True))
         if type(example) not in (list, tuple):
             return super().numbers(trace)
         shape, leaves = _flattened([example])
@@ -76,7 +76,7 @@ class Objects(PerRow):
 
 
 def from_objects(trace: Trace, example: Any, step: Step) -> PerRow:
-    """The value that a step's list of objects stands for."""
+    """The value for a step that gives a list. Each item is checked to have the example's type."""
     kind = type(example)
 
     def checked(block: list[Any]) -> list[Any]:
@@ -120,7 +120,7 @@ def each(call: Call) -> Any:
     if trace.varies(tuple(call.kwargs.values())):
         raise Declined("an option of this call depends on the row")
     if call.kwargs:
-        function = partial(function, **trace.examples(trace.own(call.kwargs)))
+        function = partial(function, **call.example_kwargs())
     inputs = [objects_of(trace, one) for one in call.args]
     step = trace.step(lambda *blocks: list(map(function, *blocks)), *inputs, calculates=True)
     if is_array(example := call.example()):  # It may be one of the arguments, under a new name.
@@ -185,7 +185,7 @@ def _stack_tensors(example: Array, block: list[Any], out: Array | None = None) -
 
 
 def _flattened(block: list[Any]) -> tuple[tuple[int, ...], list[Any]]:
-    """The shape that some nested lists share, as far as they share one, and what lies inside."""
+    """The leading axes that some nested lists have in common, and the items below those axes."""
     shape = []
     while block and set(map(type, block)) <= {list, tuple} and len(set(map(len, block))) == 1:
         shape.append(len(block[0]))
@@ -194,7 +194,7 @@ def _flattened(block: list[Any]) -> tuple[tuple[int, ...], list[Any]]:
 
 
 def _list_reader(example: Any, shape: tuple[int, ...], values: Array) -> Callable[..., Array]:
-    """What makes an array of nested lists whose numbers all have the example's type."""
+    """A function that makes an array of nested lists, if they have the example's shape and type."""
     kind = type(_flattened([example])[1][0])
     unpack = _unpacker(example, shape, kind)
 

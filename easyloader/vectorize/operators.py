@@ -1,4 +1,4 @@
-"""Rules that first look at their arguments to see which kind of rule applies."""
+"""Rules for operators and functions whose meaning depends on the kinds of their arguments."""
 
 import operator
 from collections.abc import Callable
@@ -60,6 +60,7 @@ def _as_operand(call: Call, value: Any) -> Any:
 
 
 def _joins(call: Call) -> bool:
+    """Whether it concatenates or repeats lists or tuples."""
     return (
         call.function in (operator.add, operator.mul)
         and any(type(one) in (list, tuple) for one in call.args)
@@ -124,7 +125,7 @@ def search(call: Call) -> Any:
     trace, (bounds, value, *options) = call.trace, call.args
     if not isinstance(value, Numbers) or trace.varies((bounds, *options, *call.kwargs.values())):
         return constant(call)
-    kwargs, known = trace.examples(trace.own(call.kwargs)), trace.examples((bounds, *options))
+    kwargs, known = call.example_kwargs(), trace.examples((bounds, *options))
     bounds = np.array(known[0])
     step = Step(lambda block: np.searchsorted(bounds, block, *known[1:], **kwargs), (value.step,))
     return Numbers(call.example(), step)
@@ -144,7 +145,7 @@ def one_hot(call: Call) -> Any:
 
 
 def constant(call: Call) -> Any:
-    """A pure function that has no batch form."""
+    """A pure function that has no batch form, so its arguments must not depend on the row."""
     if call.function is slice:
         return slice(*call.args)
     if call.function in (any, all, sum, sorted, min, max, set) and len(call.args) == 1:
@@ -178,5 +179,5 @@ def of_layout(call: Call) -> Any:
 
 
 def opening(rule: Callable[[Call], Any]) -> Callable[[Call], Any]:
-    """A rule that opens a file, made once for each file that the rows choose."""
+    """Wrap a rule that opens a file. If the path depends on the row, the rows are split by it."""
     return lambda call: rule(call.on(settled(call.trace, call.args[0])))

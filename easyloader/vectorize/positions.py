@@ -49,7 +49,7 @@ def positions(trace: Trace, key: Any, length: int) -> Step:
 
 
 def window(trace: Trace, key: slice, length: int) -> Window:
-    """A slice, for the batches in which it has the example's width and lies wholly on the axis."""
+    """A slice of the example's width. A batch with another width is left to the method."""
     stride = 1 if key.step is None else key.step
     if key.start is None or key.stop is None or type(stride) is not int or stride < 1:
         raise Declined("it takes a slice whose length depends on the row", MAKE_ROWS_ALIKE)

@@ -47,7 +47,7 @@ _ITERATOR: type = type(iter([]))
 
 
 def settled(trace: Trace, value: Any) -> Any:
-    """A value that must not depend on the row: the rows for which it differs are set apart."""
+    """The value as a constant. If it differs between rows, ``Cases`` is raised to split them."""
     for leaf in trace.leaves(value):
         if isinstance(leaf, Numbers) and not leaf.shape:
             trace.settle(leaf.step)
@@ -66,7 +66,7 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _as_array(trace: Trace, value: Any) -> Any:
-    """An array from a list is stacked only once it is used as a whole."""
+    """Stack each row's array from a list. This is put off, as ragged rows may be sliced first."""
     return value.numbers(trace) if isinstance(value, Objects) and is_array(value.example) else value
 
 
@@ -272,7 +272,11 @@ def contains(trace: Trace, container: Any, item: Any) -> Any:
 
 
 def truth(trace: Trace, value: Any, *, is_check: bool = False) -> bool:
-    """Which way a branch goes. A check is a branch whose other way only raises."""
+    """Which way a branch goes.
+
+    With ``is_check``, it is an assertion or guards a ``raise``. It may then depend on a row's
+    values: the example's way is taken, and a batch that would go the other is left to the method.
+    """
     if isinstance(value, Numbers) and not value.shape:
         if value.dtype != bool:
             value = trace.call(operator.ne, value, 0)

@@ -29,7 +29,7 @@ def rearrange(call: Call) -> Any:
         return call.constant()
     value = numbers_of(call.trace, call.args[0])
     call = call.on(value)
-    result = moved(value, call.example(), lambda positions: _made_on(call, positions))
+    result = moved(value, call.example(), lambda positions: _called_on(call, positions))
     # np.split gives a list. Unless it is owned, it is taken to be the same for every row.
     return call.trace.own(result) if type(result) is list else result
 
@@ -38,25 +38,24 @@ def overlap(call: Call) -> Any:
     """A view that may show one value in several places, so that an edit would change them all."""
     result = rearrange(call)
     if isinstance(result, Numbers):
-        result.memory.is_datasets = True
+        result.memory.is_shared = True
     return result
 
 
 def _require_only_axes(call: Call) -> None:
-    """A type would reinterpret the values, and an order such as "K" depends on their layout."""
+    """Decline a dtype, which reinterprets values, and an order, which depends on their layout."""
     call.require_plain_options()
     for option in call.trace.leaves((*call.args[1:], *call.kwargs.values())):
         if isinstance(option, str | type | np.dtype | torch.dtype):
             raise Declined(f"it rearranges an array with the option {option!r}")
 
 
-def _made_on(call: Call, first: Any) -> Any:
-    examples = call.trace.examples
-    return call.function(first, *examples(call.args[1:]), **examples(call.trace.own(call.kwargs)))
+def _called_on(call: Call, first: Any) -> Any:
+    return call.function(first, *call.trace.examples(call.args[1:]), **call.example_kwargs())
 
 
 def moved(value: Numbers, example: Any, move: Callable[[Any], Any]) -> Any:
-    """What a function that only moves values makes of them; ``example`` is its real result."""
+    """Apply ``move``, a function that only moves values. ``example`` is its real result."""
     mapping = move(positions_in(value, 0))
     if type(example) in (tuple, list):
         pairs = zip(example, mapping, strict=True)
@@ -83,12 +82,12 @@ def join(call: Call) -> Any:
     if _type_of(example) == np.float16 and any(value.dtype != np.float16 for value in values):
         raise Declined("it joins float16 with another type")
     starts = accumulate((math.prod(value.shape) for value in values), initial=0)
-    mapping = as_numpy(_made_on(call, list(map(positions_in, values, starts))))
+    mapping = as_numpy(_called_on(call, list(map(positions_in, values, starts))))
     return gathered_from(trace, values, mapping, example)
 
 
 def gathered_from(trace: Trace, values: list[Numbers], mapping: Array, example: Any) -> Numbers:
-    """The values at the mapping's positions, which run on from each array into the next."""
+    """The values at the mapping's positions, counted through all the arrays laid end to end."""
     steps = [
         reshaped(cast(trace, value, _type_of(example)).step, (math.prod(value.shape),))
         for value in values

@@ -11,7 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from easyloader.vectorize import containers, frames, hdf5, operators, protocols, selections, vision
+from easyloader.vectorize import (
+    arrays,
+    containers,
+    frames,
+    hdf5,
+    operators,
+    protocols,
+    selections,
+    vision,
+)
 from easyloader.vectorize.arithmetic import elementwise
 from easyloader.vectorize.containers import Rule, protocol
 from easyloader.vectorize.conversions import construct, convert, copy
@@ -84,7 +93,7 @@ _TABLE: list[tuple[Rule, str]] = [
     (operators.of_layout, "Tensor: size dim numel"),
     # Files.
     (operators.opening(hdf5.open_file), "h5py: File"),
-    (operators.opening(hdf5.load_array), "numpy: load memmap"),
+    (operators.opening(arrays.load_array), "numpy: load memmap"),
     # Python's own.
     (containers.about_type, "builtins: isinstance type callable"),
     (containers.about_type, "torch: is_tensor"),
@@ -104,7 +113,7 @@ _TABLE: list[tuple[Rule, str]] = [
     (protocol(vision.normalize), "torchvision.transforms.functional: normalize"),
     (vision.transform_v2, "torchvision.transforms.v2: Transform.forward"),
     # The cells of a frame.
-    (frames.reformed, "Cells: to_numpy astype copy tolist to_list"),
+    (frames.convert_cells, "Cells: to_numpy astype copy tolist to_list"),
     (frames.drop, "Cells: drop"),
     (protocol(frames.as_dict), "Cells: to_dict"),
 ]

@@ -35,6 +35,8 @@ _COMPARED_ROWS = 4
 
 @dataclass(frozen=True)
 class Field:
+    """One array, number or text in a sample."""
+
     name: str
     spec: Spec
     step: Step
@@ -48,7 +50,7 @@ def fields_of(trace: Trace, value: Any, is_exact: bool, name: str = "sample") ->
     trace.spend()
     example = example_of(value)
     kind = type(example)
-    if is_exact and _cannot_be_remade(value, example):
+    if is_exact and _is_costly_to_rebuild(value, example):
         raise Declined(
             f"collate_fn or sample_transform is to be given a {kind.__name__} as {name}, and "
             "making that from a batch would gain nothing",
@@ -76,7 +78,7 @@ def fields_of(trace: Trace, value: Any, is_exact: bool, name: str = "sample") ->
     return fields if kind is dict else tuple(fields.values())
 
 
-def _cannot_be_remade(value: Any, example: Any) -> bool:
+def _is_costly_to_rebuild(value: Any, example: Any) -> bool:
     is_held = isinstance(value, Objects) and is_array(example)
     return is_held or isinstance(value, Picture) or type(example) in (list, np.memmap, torch.Size)
 
@@ -101,7 +103,7 @@ def _field(trace: Trace, value: Any, is_exact: bool, name: str) -> Field:
 
 
 def columns_of(fields: Tree, checks: Sequence[Step], length: int) -> Tree:
-    """The first column also runs the steps that no field needs, in case they raise."""
+    """A column for each field. The first also runs the checks that no field depends on."""
     listed = list(leaves(fields))
     needed = set(lineage(field.step for field in listed))
     unneeded = [step for step in checks if step not in needed]
@@ -114,13 +116,13 @@ def columns_of(fields: Tree, checks: Sequence[Step], length: int) -> Tree:
 
 
 def compare(columns: Tree, rows: Any, sample_at: Callable[[int], Any], is_exact: bool) -> None:
-    """A backstop: a few rows must come out as the method itself gives them."""
+    """Decline unless a few rows come out as the method gives them, in case a rule is wrong."""
     places = np.unique(np.linspace(0, len(rows) - 1, _COMPARED_ROWS).astype(np.int64))
     for row in [int(rows[place]) for place in places]:
         try:
             blocks = [column.take(np.array([row])) for column in leaves(columns)]
         except Exception:
-            if row == rows[-1] and row != rows[0]:  # Many a dataset's last window is cut short.
+            if row == rows[-1] and row != rows[0]:  # The last window is often cut short.
                 continue
             raise Declined(
                 f"row {row} differs from the first in type or shape, or cannot be read",

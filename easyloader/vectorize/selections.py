@@ -21,7 +21,7 @@ def _require_not_half(example: Any) -> None:
         raise Declined("it puts values into a float16 tensor, which torch rounds in its own way")
 
 
-def _either(trace: Trace, example: Any, condition: Numbers, chosen: Any, otherwise: Any) -> Numbers:
+def _choose(trace: Trace, example: Any, condition: Numbers, chosen: Any, otherwise: Any) -> Numbers:
     _require_not_half(example)
     if condition.dtype != bool:
         raise Declined("it chooses between values by something other than booleans")
@@ -40,7 +40,7 @@ def where(call: Call) -> Any:
     if not call.varies:
         return call.constant()
     condition, chosen, otherwise = call.args
-    return _either(call.trace, call.example(), numbers_of(call.trace, condition), chosen, otherwise)
+    return _choose(call.trace, call.example(), numbers_of(call.trace, condition), chosen, otherwise)
 
 
 def clip(call: Call) -> Any:
@@ -70,7 +70,7 @@ def clip(call: Call) -> Any:
 
 def write(trace: Trace, target: Any, key: Any, value: Any) -> None:
     """``target[key] = value``, for an array that the method has made."""
-    if not isinstance(target, Numbers) or target.memory.is_datasets:
+    if not isinstance(target, Numbers) or target.memory.is_shared:
         raise Declined(
             "it writes into an array that may be the dataset's own, or may overlap itself",
             "Write into a copy of it.",
@@ -89,7 +89,7 @@ def write(trace: Trace, target: Any, key: Any, value: Any) -> None:
     elif value.shape:
         raise Declined("it writes several values at a place that depends on the row")
     else:
-        target.overwrite(_either(trace, example, _mask(trace, target, key), value, target))
+        target.overwrite(_choose(trace, example, _mask(trace, target, key), value, target))
 
 
 def _mask(trace: Trace, target: Numbers, key: Any) -> Numbers:

@@ -60,6 +60,7 @@ def _candidates(code: CodeType, lines: list[str]) -> list[Definition]:
 
 
 def _compiles_to(definition: Definition, code: CodeType) -> bool:
+    """Compile it inside a function that supplies its free variables, and compare the bytecode."""
     module: Any = ast.parse(f"def enclosing({', '.join(code.co_freevars)}): pass")
     if isinstance(definition, ast.Lambda):
         module.body[0].body = [ast.copy_location(ast.Expr(definition), definition)]
@@ -73,15 +74,15 @@ def _compiles_to(definition: Definition, code: CodeType) -> bool:
         (enclosing,) = _inner(compile(module, code.co_filename, "exec", flags, dont_inherit=True))
     except SyntaxError:
         return False
-    return any(_meaning(one) == _meaning(code) for one in _inner(enclosing))
+    return any(_fingerprint(one) == _fingerprint(code) for one in _inner(enclosing))
 
 
 def _inner(code: CodeType) -> Iterator[CodeType]:
     return (constant for constant in code.co_consts if isinstance(constant, CodeType))
 
 
-def _meaning(code: CodeType) -> list[Any]:
-    """What code does, apart from where it was compiled."""
+def _fingerprint(code: CodeType) -> list[Any]:
+    """The instructions of a code object, without the details that depend on its surroundings."""
     instructions = [one for one in dis.get_instructions(code) if one.opname not in _PADDING]
     offsets = [one.offset for one in instructions]
     counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
@@ -93,7 +94,7 @@ def _meaning(code: CodeType) -> list[Any]:
         elif one.opcode in dis.hasconst:  # 1, 1.0 and True are equal, so compare their text.
             argument = code.co_consts[one.arg or 0]
             if isinstance(argument, CodeType):
-                argument = _meaning(argument)
+                argument = _fingerprint(argument)
             elif not isinstance(argument, frozenset):
                 argument = repr(argument)
         meaning.append((one.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument))

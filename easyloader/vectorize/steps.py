@@ -28,6 +28,8 @@ class Line(NamedTuple):
 
 @dataclass(eq=False)
 class Step:
+    """One operation on blocks, with what is known about it."""
+
     #: From the blocks of ``inputs`` to this step's. The step with no inputs is the index.
     function: Callable[..., Any]
     inputs: tuple["Step", ...] = ()
@@ -39,11 +41,13 @@ class Step:
     calculates: bool = False
     #: Whether it reads memory that the user may edit between batches.
     is_live: bool = False
-    #: Makes, or finds again, the column of a file that it reads.
+    #: If it reads a file, a function that gives the column that it reads from.
     stored: Callable[[], Column] | None = None
     #: For integers, the least and the greatest that they can be.
     bounds: tuple[int, int] | None = None
+    #: For integers, their linear relation to an earlier step.
     line: Line | None = None
+    #: The order of creation, in which every step comes after its inputs.
     serial: int = field(default_factory=_serials.__next__)
 
 
@@ -94,7 +98,7 @@ class Program:
 
 
 def _filling(result: Step, steps: list[Step]) -> set[Step]:
-    """The last steps, which can all work in the caller's memory."""
+    """The last steps before the result that can all write into the output, one over another."""
     uses = Counter(one for step in steps for one in step.inputs)
     filling, step = set(), result
     while step.fills:
@@ -123,7 +127,7 @@ class Computed(Column):
     def access(self) -> Access:
         if not self.parts:
             return Access.MEMORY
-        # What is decoded is read many batches at a time, which would hide an edit.
+        # A decoded column is read many batches ahead, so an edit of the dataset would show late.
         return min(super().access, Access.READ) if self.is_volatile else super().access
 
     @property
@@ -132,7 +136,7 @@ class Computed(Column):
 
 
 class Chosen(Column):
-    """Columns of one length, each of which is right for some of the rows."""
+    """A field of a method that branches by row. ``choices`` says which part gives each row."""
 
     def __init__(self, parts: Sequence[Column], choices: Array) -> None:
         first, row_bytes = parts[0], max(part.row_bytes for part in parts)

@@ -32,12 +32,12 @@ def vectorized(
     index_type: Callable[[int], Any] = int,
     memory_budget: int = DEFAULT_BUDGET,
 ) -> Table:
-    """The dataset's samples as columns, or ``Declined``. The dataset is left as it was found.
+    """The dataset's samples as columns. Raises ``Declined``; the dataset is never changed.
 
     Args:
         dataset: Any object with ``__getitem__`` and ``__len__``.
         exact_samples: The columns must split into the very objects that the method returns.
-        index_type: Makes of a position the index that the method would be given.
+        index_type: Converts a position to the object that the sampler would pass as the index.
         memory_budget: Bytes for what is decoded from files.
     """
     files = Files(dataset, memory_budget)
@@ -47,10 +47,10 @@ def vectorized(
         files.keep()
     except Declined as declined:
         raise declined.with_traceback(None) from None
-    except Exception as error:  # If it is the method's own, torch raises it in its own time.
+    except Exception as error:  # If the method raised it, it will do so again under torch.
         raise Declined(f"trying it on a few rows raised {error!r:.200}", "") from None
     finally:
-        files.let_go()
+        files.release()
     return table
 
 
@@ -114,7 +114,8 @@ class _Attempt:
             fields = self._evaluate(first)
             if not first.edits:
                 return self._compared(first, fields)
-            # It must have opened a file, and must now do the same without opening one.
+            # The method stored something in the dataset. That is allowed only if it opened a
+            # file, and if a second call gives the same fields without opening or storing more.
             after = len(self.files.opened)
             later_fields = self._evaluate(later)
             if later.edits or not before < after == len(self.files.opened):
@@ -135,7 +136,7 @@ class _Attempt:
     def _evaluate(self, trace: Trace) -> Tree:
         example = self.index_type(int(trace.rows[0]))
         step = cast(trace, Numbers(0, trace.index), as_numpy(example).dtype).step
-        index = Numbers(example, step, Memory(is_datasets=True))
+        index = Numbers(example, step, Memory(is_shared=True))
         # The method gives its own warnings, from its own lines, when it is compared.
         with warnings.catch_warnings(action="ignore"):
             fields = fields_of(trace, subscript(trace, self.dataset, index), self.is_exact)
@@ -145,8 +146,10 @@ class _Attempt:
 
 
 def _outline(fields: Tree) -> Tree:
+    """Each field's type and number of steps, as a rough test that two evaluations agree."""
     return map_tree(lambda field: [field.spec, len(lineage([field.step]))], fields)
 
 
 def _default_dtype(_: None) -> torch.dtype:
+    """A probe for the watch, which passes every probe an owner."""
     return torch.get_default_dtype()

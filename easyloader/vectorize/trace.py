@@ -28,14 +28,14 @@ DICTS = (dict, OrderedDict, defaultdict)
 
 
 class Cases(Exception):
-    """The method takes another way for each of these sets of rows, so each needs an evaluation."""
+    """Raised when the method branches by row. Each set of rows is then evaluated separately."""
 
     def __init__(self, rows: list[Ints]) -> None:
         self.rows = rows
 
 
 class Trace:
-    """One evaluation, for some rows.
+    """One evaluation of the method, for some rows. The first of them supplies the examples.
 
     Attributes:
         checks: The steps that may raise. They run even if the sample does not use their results.
@@ -59,12 +59,13 @@ class Trace:
         return self._apply(Call(self, function, args, kwargs))
 
     def spend(self) -> None:
+        """Count one operation against the limit."""
         self._operations += 1
         if self._operations > MOST_OPERATIONS:
             raise Declined(f"it takes more than {MOST_OPERATIONS} operations")
 
     def step(self, function: Callable[..., Any], *inputs: Step, **traits: Any) -> Step:
-        """A step that may raise."""
+        """A new step that may raise, and so is run even if nothing uses its result."""
         self.checks.append(Step(function, inputs, **traits))
         return self.checks[-1]
 
@@ -85,7 +86,10 @@ class Trace:
         return list(container)
 
     def leaves(self, value: Any) -> Iterator[Any]:
-        """What lies in a value, looking only into containers that may hold a ``PerRow``."""
+        """The values nested in this one.
+
+        The dataset's own lists and dicts cannot hold a ``PerRow``, so each counts as one leaf.
+        """
         self.spend()
         if type(value) is slice:
             value = value.start, value.stop, value.step
@@ -98,10 +102,14 @@ class Trace:
             yield value
 
     def varies(self, value: Any) -> bool:
+        """Whether it, or anything nested in it, depends on the row."""
         return any(isinstance(leaf, PerRow) for leaf in self.leaves(value))
 
     def examples(self, value: Any) -> Any:
-        """A value as it is in the example's row. It must be plain data, and stay as it is now."""
+        """A value with each ``PerRow`` in it replaced by its example.
+
+        The rest of it must be plain data, and is watched for changes.
+        """
         self.spend()
         kind = type(value)
         if isinstance(value, PerRow):
@@ -130,7 +138,10 @@ class Trace:
         return Program(step).run(_listed(self.rows[:1]))[0]
 
     def settle(self, step: Step) -> None:
-        """Go on with the example's value, once the rows that have other values are set apart."""
+        """Make sure that a step has one value in all these rows, or raise ``Cases`` to split them.
+
+        A sample of the rows is tried first, which quickly declines a step with many values.
+        """
         if step.bounds is not None and step.bounds[0] == step.bounds[1]:
             return
         for rows in self.rows[:: len(self.rows) // (4 * MOST_CASES) + 1], self.rows:
@@ -157,7 +168,7 @@ def run_ahead(step: Step, rows: range | Ints) -> Any:
 
 
 def places_in_row(length: int) -> range:
-    """Each value of a row that is taken apart costs steps of its own for every batch."""
+    """The positions in a row that is looped over. Each adds steps, so long rows are declined."""
     if length > LONGEST_ROW_LOOP:
         raise Declined(f"it goes through a row of more than {LONGEST_ROW_LOOP} values one by one")
     return range(length)
@@ -194,16 +205,17 @@ class Call:
 
     def example(self) -> Any:
         """Its result in the example's row."""
-        examples = self.trace.examples
-        kwargs = {name: examples(value) for name, value in self.kwargs.items()}
-        return self.function(*map(examples, self.args), **kwargs)
+        return self.function(*map(self.trace.examples, self.args), **self.example_kwargs())
+
+    def example_kwargs(self) -> dict[str, Any]:
+        return {name: self.trace.examples(value) for name, value in self.kwargs.items()}
 
     def on(self, first: Any) -> "Call":
         """The same call with another first argument."""
         return replace(self, args=(first, *self.args[1:]))
 
     def require_plain_options(self) -> None:
-        """All but the first argument must be the same for every row, and nothing to write into."""
+        """Decline if a later argument depends on the row, or is an array, which may be ``out``."""
         options = self.trace.leaves((*self.args[1:], *self.kwargs.values()))
         if not self.args or any(isinstance(one, PerRow) or is_array(one) for one in options):
             raise Declined("an option of this call is an array, or depends on the row")
@@ -211,7 +223,8 @@ class Call:
     def constant(self) -> Any:
         """The result of a pure call that does not depend on the row.
 
-        A view of an array shows later edits by itself, so it can be a source of any size.
+        If the result is a view of the first argument, it shows later edits by itself, so only the
+        array's layout is watched. Otherwise its values are watched too, which limits its size.
         """
         trace, first = self.trace, self.args[0] if self.args else None
         if not is_array(first):
@@ -226,6 +239,7 @@ class Call:
 
 
 def _is_fresh(result: Any, call: Call) -> bool:
+    """Whether the result shares no memory with the call's arguments."""
     arrays = [as_numpy(one) for one in call.trace.leaves(call.args) if is_array(one)]
     return not any(np.may_share_memory(as_numpy(result), array) for array in arrays)
 
@@ -240,4 +254,4 @@ def repeated(trace: Trace, value: Any) -> Numbers:
         out[...] = array
         return out
 
-    return Numbers(value, Step(repeat, (trace.index,), fills=True), Memory(is_datasets=True))
+    return Numbers(value, Step(repeat, (trace.index,), fills=True), Memory(is_shared=True))

@@ -1,4 +1,4 @@
-"""The values of an evaluation: those that stand for every row, and the ordinary ones allowed."""
+"""The values that depend on the row, and tests for the ordinary values that are safe to use."""
 
 import pathlib
 from collections.abc import Callable
@@ -45,7 +45,7 @@ def is_label(value: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    """Subclasses may run code of their own, so they do not count."""
+    """Whether it is an array or a tensor. Subclasses may run their own code, so do not count."""
     return type(value) in (np.ndarray, np.memmap, torch.Tensor)
 
 
@@ -63,6 +63,12 @@ def is_numeric(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return is_array(value) and value.dtype.type in _NUMPY_NUMBERS
     return type(value) in PYTHON_NUMBERS or type(value) in _NUMPY_NUMBERS or is_array(value)
+
+
+def require_numeric(value: Any) -> None:
+    if not is_numeric(value):
+        kind = getattr(value, "dtype", type_name(value))
+        raise Declined(f"it makes values of type {kind}, which are not plain numbers")
 
 
 def as_numpy(value: Any) -> Array:
@@ -93,7 +99,7 @@ def _scalar_arrays(block: Array) -> list[Array]:
 
 
 def splitter(example: Any) -> Callable[[Array], list[Any]]:
-    """What splits a block into objects of the example's own type."""
+    """A function that splits a block into one object for each row, of the example's type."""
     if type(example) is torch.Tensor:
         return tensor_items
     if type(example) in PYTHON_NUMBERS:
@@ -105,7 +111,7 @@ def splitter(example: Any) -> Callable[[Array], list[Any]]:
 class PerRow:
     """A value that depends on the row."""
 
-    #: What it is in one real row.
+    #: Its value in one real row.
     example: Any
 
     def plain_example(self) -> Any:
@@ -113,7 +119,7 @@ class PerRow:
         return self.example
 
     def numbers(self, trace: "Trace", dtype: np.dtype[Any] | None = None) -> "Numbers":
-        """Its values as numbers. Those that have no one type of their own take ``dtype``."""
+        """Its values as numbers. Those of mixed types, as in a list, are cast to ``dtype``."""
         raise Declined(f"it uses a {type_name(self.example)} where numbers are needed")
 
 
@@ -123,9 +129,11 @@ def example_of(value: Any) -> Any:
 
 @dataclass(eq=False)
 class Memory:
-    """What a row's array may share with others, which decides whether it can be edited in place."""
+    """The memory behind a row's array. Views of one array have the same ``Memory``."""
 
-    is_datasets: bool = False
+    #: It may belong to the dataset, or overlap itself, so it must not be edited in place.
+    is_shared: bool = False
+    #: How often it has been edited in place. A view made before an edit is out of date.
     edits: int = 0
 
 
@@ -139,9 +147,7 @@ class Numbers(PerRow):
     origin: tuple[Any, "Numbers"] | None = None
 
     def __post_init__(self) -> None:
-        if not is_numeric(self.example):
-            kind = getattr(self.example, "dtype", type_name(self.example))
-            raise Declined(f"it makes values of type {kind}, which are not plain numbers")
+        require_numeric(self.example)
         array = as_numpy(self.example)
         self.dtype: np.dtype[Any] = array.dtype
         self.shape: tuple[int, ...] = array.shape

@@ -18,6 +18,8 @@ _TENSOR_LAYOUT = attrgetter("shape", "dtype", "requires_grad")
 
 
 class Watch:
+    """The state that an evaluation read. ``holds`` says whether all of it is unchanged."""
+
     def __init__(self) -> None:
         self._seen: set[Hashable] = set()
         #: Probes, and the very objects that they must go on giving.

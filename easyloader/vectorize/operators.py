@@ -180,4 +180,10 @@ def of_layout(call: Call) -> Any:
 
 def opening(rule: Callable[[Call], Any]) -> Callable[[Call], Any]:
     """Wrap a rule that opens a file. If the path depends on the row, the rows are split by it."""
-    return lambda call: rule(call.on(settled(call.trace, call.args[0])))
+
+    def open_path(call: Call) -> Any:
+        path = settled(call.trace, call.args[0])
+        call.trace.paths.append(path)
+        return rule(call.on(path))
+
+    return open_path

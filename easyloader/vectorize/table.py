@@ -41,7 +41,7 @@ def vectorized(
         memory_budget: Bytes for what is decoded from files.
     """
     files = Files(dataset, memory_budget)
-    attempt = _Attempt(dataset, len(dataset), exact_samples, index_type, Watch(), files)
+    attempt = _Attempt(dataset, len(dataset), exact_samples, index_type, Watch(), files, {})
     try:
         table = attempt.table()
         files.keep()
@@ -62,6 +62,8 @@ class _Attempt:
     index_type: Callable[[int], Any]
     watch: Watch
     files: Files
+    #: For each place in the dataset that is filled at first use, the paths that were opened for it.
+    first_uses: dict[tuple[int, Any], list[Any]]
 
     def table(self) -> Table:
         if not self.length:
@@ -120,6 +122,9 @@ class _Attempt:
             later_fields = self._evaluate(later)
             if later.edits or not before < after == len(self.files.opened):
                 raise side_effect()
+            for container, key, _ in first.edits:
+                if self.first_uses.setdefault((id(container), key), first.paths) != first.paths:
+                    raise Declined("the file that it keeps depends on which row is read first", "")
             if _outline(fields) != _outline(later_fields):
                 raise Declined("its first call does more than open a file", KEEP_STATE_OUTSIDE)
             self._compared(first, fields)

@@ -40,6 +40,7 @@ class Trace:
     Attributes:
         checks: The steps that may raise. They run even if the sample does not use their results.
         edits: What the method stored in the dataset at first use, with what was there before.
+        paths: The paths of the files that the method opened.
         unread: HDF5 members that were looked up for each row, but not yet read. Only a read checks
             that every row has such a member.
     """
@@ -51,6 +52,7 @@ class Trace:
         self.index = Step(np.asarray, bounds=(int(rows[0]), int(rows[-1])))
         self.checks: list[Step] = []
         self.edits: list[tuple[Any, Any, Any]] = []
+        self.paths: list[Any] = []
         self.unread: set[PerRow] = set()
         self.depth = self._operations = 0
         self._owned: dict[int, Any] = {}

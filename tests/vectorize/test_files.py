@@ -137,6 +137,11 @@ def test_mapped_arrays(tmp_path, body):
         "with self.f as f:\n    return f['x'][i]",
         """
         if self.transform is None:
+            self.transform = h5py.File(self.path if i < 9 else self.other)
+        return self.transform['x'][i]
+        """,
+        """
+        if self.transform is None:
             self.transform = h5py.File(self.path)
             return self.f['x'][i] * 2
         return self.f['x'][i]
@@ -145,9 +150,10 @@ def test_mapped_arrays(tmp_path, body):
 )
 def test_what_is_left_to_torch(path, body):
     write(path)
+    other = write(path.with_name("other.h5"), 1)
 
     def make():
-        return dataset_of(body, f=h5py.File(path), path=path)
+        return dataset_of(body, f=h5py.File(path), path=path, other=other)
 
     assert not table_for(make()).is_sliced
     assert run(easyloader.DataLoader, make()) == run(torch.utils.data.DataLoader, make())

@@ -27,3 +27,5 @@ ADVISED_BYTES, ADVISED_ROWS = 1 << 25, 1 << 16
 #: A tensor of up to this size leaves a worker inside its message. torch hands a larger one over
 #: as a descriptor of shared memory, which takes as long as copying this much (R2).
 INLINE_BYTES = 1 << 18
+#: torch copies fewer values than this on the calling thread, without OpenMP (R1).
+SERIAL_VALUES = 32_000

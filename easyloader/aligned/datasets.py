@@ -18,7 +18,7 @@ from easyloader.columns.converted import Converted, each_item
 from easyloader.columns.spans import Spans, Windows
 from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budget_in
 from easyloader.dataset.indexing import positions_of, subset_positions
-from easyloader.dataset.table import closed_on_failure
+from easyloader.dataset.resources import closed_on_failure
 from easyloader.errors import listing, whole_number
 from easyloader.order.grid import Ints
 from easyloader.order.orders import Listed, Order

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Array, Block, empty_block
-
-#: torch copies fewer values than this on the calling thread, without OpenMP.
-_SERIAL_VALUES = 32_000
+from easyloader.tuning import SERIAL_VALUES
 
 
 def checked_cast(
@@ -58,7 +56,7 @@ def _copy(values: Array, out: Array) -> Array:
     """
     types = {values.dtype.char, out.dtype.char}
     is_half = "e" in types and types <= set("efBbh") and values.dtype.isnative
-    if is_half and values.size > _SERIAL_VALUES and (torch := sys.modules.get("torch")):
+    if is_half and values.size > SERIAL_VALUES and (torch := sys.modules.get("torch")):
         _copy_with_torch(values, torch.from_numpy(out))
     else:
         out[...] = values
@@ -68,7 +66,7 @@ def _copy(values: Array, out: Array) -> Array:
 def _copy_with_torch(values: Array, out: Any) -> None:
     plain = np.require(values, requirements=["C", "A", "W"])
     source = sys.modules["torch"].from_numpy(plain).view(-1)
-    pieces = source.split(_SERIAL_VALUES), out.view(-1).split(_SERIAL_VALUES)
+    pieces = source.split(SERIAL_VALUES), out.view(-1).split(SERIAL_VALUES)
     for some, target in zip(*pieces, strict=True):
         target.copy_(some)
 

@@ -17,7 +17,7 @@ from easyloader.dataset.categories import Categories
 from easyloader.dataset.labels import id_column, is_name, single_column
 from easyloader.dataset.on_disk import OnDisk, is_on_disk
 from easyloader.dataset.per_field import named_fields, zip_fields
-from easyloader.dataset.table import closed_on_failure
+from easyloader.dataset.resources import closed_on_failure
 from easyloader.dataset.tensors import tensor_column
 from easyloader.errors import listing
 from easyloader.signatures import forwards_to

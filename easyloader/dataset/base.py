@@ -21,8 +21,10 @@ from easyloader.dataset.indexing import out_of_range, plain_integers, positions_
 from easyloader.dataset.labels import codes_of, is_name, one_per_row, refuse_after_shuffle
 from easyloader.dataset.patches import cut_patches
 from easyloader.dataset.pieces import Origin, dataset_of, repeated
+from easyloader.dataset.resources import Files, Resources
+from easyloader.dataset.samples import Samples, Ticket
 from easyloader.dataset.statistics import Stats, stats
-from easyloader.dataset.table import Files, Resources, Samples, Table, Ticket, samples_of
+from easyloader.dataset.table import Table, samples_of
 from easyloader.dataset.windows import Reach, window_fields
 from easyloader.errors import whole_number
 from easyloader.order import splits

@@ -13,7 +13,7 @@ from easyloader.dataset.base import Contents, DatasetOptions, EasyDataset, budge
 from easyloader.dataset.categories import Categories
 from easyloader.dataset.labels import id_column, is_name, single_column
 from easyloader.dataset.per_field import is_integer, named_fields, zip_fields
-from easyloader.dataset.table import closed_on_failure
+from easyloader.dataset.resources import closed_on_failure
 from easyloader.signatures import forwards_to
 from easyloader.storage.hdf5.layout import ReadPath
 from easyloader.storage.hdf5.opening import DataPath

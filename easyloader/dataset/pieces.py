@@ -15,7 +15,8 @@ from easyloader.columns.base import Column
 from easyloader.columns.boxes import Cuts, SourceRows
 from easyloader.columns.composed import Lookup
 from easyloader.dataset.labels import codes_of
-from easyloader.dataset.table import Resources, Table
+from easyloader.dataset.resources import Resources
+from easyloader.dataset.table import Table
 from easyloader.dataset.windows import Reach
 from easyloader.order import splits
 from easyloader.order.boxes import order_of_runs

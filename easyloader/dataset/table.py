@@ -4,64 +4,19 @@ A :class:`Table` is a snapshot of the dataset's columns and order, and :class:`R
 they read from open. :class:`Samples` and :class:`Ticket` carry batches through torch's own loader.
 """
 
-import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any
 
 from easyloader.columns.arrays import Counting
 from easyloader.columns.base import Block, Column
 from easyloader.columns.fields import sharing_reads
+from easyloader.dataset.resources import Resources
 from easyloader.order.grid import Grid, Ints
 from easyloader.order.mixing import Window
 from easyloader.order.orders import Order, Whole
-from easyloader.storage.ledger import Ledger
 from easyloader.tree import Tree, leaves, map_tree, zip_tree
-
-
-class Closable(Protocol):
-    def close(self) -> None: ...
-
-
-class Files(Closable, Protocol):
-    def release(self) -> None:
-        """Let go of the files without disturbing reads that are under way."""
-
-
-@contextmanager
-def closed_on_failure(files: Closable) -> Iterator[None]:
-    """Close the files if building a dataset fails, since the traceback would keep them open."""
-    try:
-        yield
-    except BaseException:
-        files.close()
-        raise
-
-
-class Resources:
-    """What a dataset and its subsets hold together: memory, files, threads and workers."""
-
-    def __init__(self, ledger: Ledger, files: Files | None) -> None:
-        self.ledger, self._files = ledger, files
-        #: The datasets that have not been closed.
-        self.users: weakref.WeakSet[Any] = weakref.WeakSet()
-        #: The threads, workers and buffers of the loops over them.
-        self.held: weakref.WeakSet[Closable] = weakref.WeakSet()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Resources, (self.ledger, self._files)
-
-    def leave(self, user: Any) -> None:
-        """Release what can be had again, and close the files if this was the last dataset."""
-        self.users.discard(user)
-        for one in list(self.held):  # A running loop carries on without them.
-            one.close()
-        if not self.users:
-            self.ledger.release()
-        if self._files is not None:
-            (self._files.release if self.users else self._files.close)()
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,29 +104,3 @@ def _tuple_row(readers: list[Callable[[int], Any]], row: int) -> tuple[Any, ...]
 
 def _dict_row(readers: list[tuple[Any, Callable[[int], Any]]], row: int) -> dict[Any, Any]:
     return {key: read(row) for key, read in readers}
-
-
-class Samples(list[Any]):
-    """A real list of samples that also carries them as blocks, for our own collation to use."""
-
-    def __init__(self, table: Table, rows: Ints, blocks: list[Block]) -> None:
-        self.table, self.rows, self.blocks = table, rows, blocks
-        super().__init__(samples_of(table.specs, blocks, table.process))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
-
-
-class Ticket(int):
-    """The first position of a batch whose rows have been read ahead.
-
-    Accelerate runs torch's loop over our sampler and our dataset, and passes nothing from one to
-    the other but positions. So the sampler makes the first of each batch a ticket, for which the
-    dataset gets the rows. To any other code it is an ordinary integer.
-    """
-
-    #: From a table and the batch's positions to its samples; None if they are not those foreseen.
-    redeem: Callable[[Table, list[int]], Samples | None]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return int, (int(self),)

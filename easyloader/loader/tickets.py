@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from easyloader.columns.base import Access
-from easyloader.dataset.table import Samples, Table, Ticket
+from easyloader.dataset.samples import Samples, Ticket
+from easyloader.dataset.table import Table
 from easyloader.loader.epoch import Planned
 from easyloader.loader.ordering import Ordering
 from easyloader.loader.stages.read import Failed, Reader

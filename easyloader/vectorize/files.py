@@ -12,7 +12,7 @@ import h5py
 
 from easyloader.columns.arrays import Counting
 from easyloader.columns.base import Column
-from easyloader.dataset.table import Resources
+from easyloader.dataset.resources import Resources
 from easyloader.storage.hdf5.files import PLAIN_DRIVERS
 from easyloader.storage.hdf5.source import Source
 from easyloader.storage.ledger import Ledger

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from easyloader.columns.base import Array
+from easyloader.tuning import SERIAL_VALUES
 from easyloader.vectorize.conversions import numbers_of
 from easyloader.vectorize.declined import Declined, UnlikeExample, type_name
 from easyloader.vectorize.steps import Step
@@ -30,8 +31,6 @@ from easyloader.vectorize.values import (
     splitter,
 )
 
-#: torch copies fewer values than this on the calling thread, without OpenMP.
-_SERIAL_VALUES = 32_000
 _CONTAINERS = (list, tuple, dict)
 _FORM = attrgetter("dtype", "shape")
 
@@ -169,7 +168,7 @@ def _stack_arrays(example: Array, block: list[Array], out: Array | None = None) 
 
 
 def _stack_tensors(example: Array, block: list[Any], out: Array | None = None) -> Array:
-    at_once = _SERIAL_VALUES // max(example.size, 1)
+    at_once = SERIAL_VALUES // max(example.size, 1)
     if at_once < 2:
         return _stack_arrays(example, [tensor.numpy() for tensor in block], out)
     if out is None:

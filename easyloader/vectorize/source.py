@@ -32,7 +32,8 @@ def definition_of(function: FunctionType) -> Definition:
                 f"the source of {function.__qualname__} cannot be found",
                 "Define it in a file or a notebook.",
             )
-        matching = (one for one in _candidates(code, lines) if _compiles_to(one, code))
+        candidates = (_with_private_names(one, code) for one in _candidates(code, lines))
+        matching = (one for one in candidates if _compiles_to(one, code))
         _definitions[code] = next(matching, None)
     if (definition := _definitions[code]) is None:
         raise Declined(
@@ -57,6 +58,15 @@ def _candidates(code: CodeType, lines: list[str]) -> list[Definition]:
         return [next(one for one in nodes if isinstance(one, ast.FunctionDef))]
     except (SyntaxError, TokenError, StopIteration):
         return []
+
+
+def _with_private_names(definition: Definition, code: CodeType) -> Definition:
+    """Spell ``self.__x`` as Python does inside a class, which is ``self._Class__x``."""
+    owner = code.co_qualname.rpartition(".")[0].rpartition(".")[2].lstrip("_")
+    for node in ast.walk(definition):
+        if isinstance(node, ast.Attribute) and node.attr[:2] == "__" and node.attr[-2:] != "__":
+            node.attr = f"_{owner}{node.attr}"
+    return definition
 
 
 def _compiles_to(definition: Definition, code: CodeType) -> bool:

@@ -246,3 +246,19 @@ def test_the_manual_shows_what_explain_says(capsys):
     assert len(shown) == 2
     for line in "".join(shown).splitlines():
         assert line.strip() in printed or line.strip().startswith("File")
+
+
+def test_a_private_attribute_is_that_of_the_class_whose_method_reads_it():
+    source = """
+    class _Base:
+        def __init__(self):
+            self.__x, self._Child__x = np.arange(22), np.zeros(22)
+        def __len__(self):
+            return 22
+        def __getitem__(self, i):
+            return self.__x[i]
+    class Child(_Base):
+        def __getitem__(self, i):
+            return super().__getitem__(i), self.__x[i]
+    """
+    assert_sliced(define(source).Child)

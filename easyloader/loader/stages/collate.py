@@ -16,7 +16,8 @@ from torch.utils.data import default_collate, default_convert
 from easyloader.columns.base import Block, Column, Kind, Spec
 from easyloader.columns.converted import Copied
 from easyloader.columns.sparse import SparseRows, compressed
-from easyloader.dataset.table import Samples, Table, samples_of
+from easyloader.dataset.samples import Samples
+from easyloader.dataset.table import Table, samples_of
 from easyloader.dataset.tensors import TORCH_TYPES, as_tensor
 from easyloader.loader.stages.convert import Convert, convert_ids, converters, require_batchable
 from easyloader.loader.stages.deliver import Delivery

@@ -132,17 +132,16 @@ def require_batchable(column: Column, as_numpy: bool, pad_value: Any) -> None:
 
 
 def _converter(spec: Spec, as_numpy: bool, pad_value: Any, in_tuple: bool) -> Convert:
+    # torch's own function saves a call of Python for each field or ragged row, where it will do.
+    is_plain = isinstance(spec.dtype, np.dtype) and spec.dtype != np.uint64
+    to_tensor: Convert = torch.from_numpy if is_plain else as_tensor
     if spec.kind is Kind.NUMBERS:
-        if as_numpy:
-            return _as_array
-        if isinstance(spec.dtype, np.dtype) and spec.dtype.char != "Q":
-            return torch.from_numpy  # This saves a call of Python for each field of each batch.
-        return as_tensor
+        return _as_array if as_numpy else to_tensor
     if spec.kind is Kind.TEXT:
         return _as_array if as_numpy else partial(_as_sequence, tuple if in_tuple else list)
     if spec.kind in (Kind.SPARSE, Kind.CSR):
         return np.ndarray.tolist if as_numpy else partial(_sparse, spec)
-    convert = np.asarray if as_numpy else as_tensor
+    convert = np.asarray if as_numpy else to_tensor
     if pad_value is None or not _is_numeric(spec):
         return partial(_lists, convert, spec)
     if isinstance(spec.dtype, np.dtype):

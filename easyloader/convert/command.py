@@ -149,21 +149,19 @@ def convert_to_h5(
         # Each reader is imported only when it is needed, since its library is optional.
         if kind == "images":
             require("PIL", "pillow", "converting images")
-            from easyloader.convert.images import ImageOptions, write_images
+            from easyloader.convert.images import ImageFolder
 
-            options = ImageOptions(
-                _size(size), fit or "stretch", _classes(classes), encoded, skip_bad
-            )
-            write_images(source, writer, options)
+            folder = ImageFolder(source, _size(size), fit or "stretch", encoded, skip_bad, writer)
+            folder.write(_classes(classes))
         elif kind == "HDF5":
             from easyloader.convert.repack import repack
 
             repack(source, writer)
         else:
             require("pyarrow", "pyarrow", "converting tables")
-            from easyloader.convert import csv_files, json_files, parquet_files, tables
+            from easyloader.convert import csv_files, fields, json_files, parquet_files, tables
 
-            table: tables.TableFile
+            table: fields.TableFile
             if kind == "CSV":
                 table = csv_files.CsvFile(source, encoding, delimiter, skip_rows, no_header)
             elif kind == "JSON":

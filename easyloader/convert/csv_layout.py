@@ -2,98 +2,72 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from easyloader.convert.csv_rows import Row, quoting_of, rows_of
+from easyloader.convert.csv_rows import Dialect, Row
 
 _DELIMITERS = "\t;|,"
 _SAMPLED_ROWS, _TITLE_ROWS = 200, 30
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
+_SPLIT_NUMBER = re.compile(r"(^|,)\s*[-+]?\d+,\d+\s*(,|$)")
 
 
-@dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    quoted: bool
-    #: The header's cells, or empty ones where there is no header.
-    header: list[str]
-    #: The lines before the first row of data, and those among them that were a title.
-    lines_above: int
-    titles: list[Row]
-    #: Whether the file puts a space after each delimiter, which is then no part of the text.
-    spaced: bool
+def sample(lines: list[str], delimiter: str, quoted: bool = True) -> tuple[Dialect, list[Row]]:
+    """The first rows, read with spaces after delimiters if a quote follows one: ``1, "a, b"``."""
+    dialect = Dialect(delimiter, quoted)
+    cells = (cell for row in dialect.rows(lines) for cell in row.cells)
+    if quoted and ' "' in "".join(lines) and any(re.match(' +"', cell) for cell in cells):
+        dialect = dialect._replace(spaced=True)
+    return dialect, list(islice(dialect.rows(lines), _SAMPLED_ROWS))
 
 
 def _width(rows: list[Row]) -> tuple[int, int]:
-    """The commonest number of cells, and how many rows have it."""
+    """How many rows have the commonest number of cells, and that number."""
     counts = Counter(len(row.cells) for row in rows)
-    width = max(counts, key=lambda width: (counts[width], width), default=1)
-    return width, counts[width]
+    return max(((count, width) for width, count in counts.items()), default=(0, 1))
 
 
-def _has_spaced_quotes(lines: list[str], delimiter: str) -> bool:
-    return ' "' in "".join(lines) and quoting_of(lambda: lines, delimiter).spaced
-
-
-def _sample(lines: list[str], delimiter: str, quoted: bool, spaced: bool) -> list[Row]:
-    return list(islice(rows_of(lines, delimiter, quoted, spaced=spaced), _SAMPLED_ROWS))
-
-
-def _delimiter(lines: list[str], default: str) -> str:
-    text = "".join(lines)
-    samples = {
-        mark: _sample(lines, mark, True, _has_spaced_quotes(lines, mark))
-        for mark in _DELIMITERS
-        if mark in text
-    }
-    widths = {mark: _width(rows) for mark, rows in samples.items()}
-
-    def merit(mark: str) -> tuple[int, bool, bool]:
-        """In a tie the file's name decides, unless the commas lie within numbers."""
-        cells = (cell for row in samples[mark] for cell in row.cells if "," in cell)
-        return widths[mark][1], mark != "," and any(map(_is_number, cells)), mark == default
-
-    splitting = [mark for mark in samples if widths[mark][0] > 1]
-    spaced = [line.split() for line in lines[1:] if line.strip()]
-    if (
-        not splitting
-        and spaced
-        and all(len(cells) > 1 and all(map(_is_number, cells)) for cells in spaced)
-    ):
+def find_delimiter(lines: list[str], default: str) -> str:
+    """The mark that splits the most rows alike."""
+    merits, text = {}, "".join(lines)
+    for mark in filter(text.__contains__, _DELIMITERS):
+        _, rows = sample(lines, mark)
+        alike, width = _width(rows)
+        if width > 1:  # In a tie the file's name decides, unless the commas lie within numbers.
+            commas = (cell for row in rows for cell in row.cells if "," in cell and mark != ",")
+            merits[mark] = alike, any(map(_NUMBER.fullmatch, commas)), mark == default
+    words = [line.split() for line in lines[1:] if line.strip()]
+    are_numbers = (len(cells) > 1 and all(map(_NUMBER.fullmatch, cells)) for cells in words)
+    if not merits and words and all(are_numbers):
         raise ValueError(
-            'numbers are parted by spaces; pass --delimiter " ", or "," to keep each line whole'
+            'numbers are parted by spaces; pass --delimiter " ", or "," for one column'
         )
-    return max(splitting, key=merit, default=default)
-
-
-def _is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.strip()) is not None
+    return max(merits, key=merits.__getitem__, default=default)
 
 
 def _numeric_columns(rows: list[Row], width: int) -> list[int]:
     columns = zip(*[row.cells for row in rows[:20] if len(row.cells) == width], strict=True)
-    return [at for at, cells in enumerate(columns) if 2 * sum(map(_is_number, cells)) > len(cells)]
+    numbers = [[bool(_NUMBER.fullmatch(cell)) for cell in cells] for cells in columns]
+    return [at for at, are_numbers in enumerate(numbers) if 2 * sum(are_numbers) > len(are_numbers)]
+
+
+def counts_columns(header: list[str]) -> bool:
+    """Whether names count from 0, as pandas' do. A row of data may well start with 0 and 1."""
+    names = [cell.strip() for cell in header if cell.strip()]
+    counts = [name for name in names if name.isdecimal()]
+    is_long = len(counts) > 2 or (len(header) > 1 and counts == names)
+    return is_long and counts == list(map(str, range(len(counts))))
 
 
 def _looks_like_data(header: Row, below: list[Row]) -> bool:
-    numeric = [at for at in _numeric_columns(below, len(header.cells)) if header.cells[at].strip()]
-    names = [header.cells[at].strip() for at in numeric]
-    if not names or not all(map(_is_number, names)):
+    """Whether the columns of numbers are named by numbers that are neither years nor a count."""
+    names = [header.cells[at].strip() for at in _numeric_columns(below, len(header.cells))]
+    names = list(filter(None, names))
+    if not names or not all(map(_NUMBER.fullmatch, names)) or counts_columns(header.cells):
         return False
-    if not all(name.isdecimal() for name in names):
+    if len(names) == 1 or not all(name.isdecimal() for name in names):
         return True
-    # Columns may be named by years, or counted from 0, as pandas names them.
-    years = len(names) > 1 and all(1800 < a < b < 2200 for a, b in pairwise(map(int, names)))
-    cells = [cell.strip() for cell in header.cells]
-    counts = [cell for cell in cells if cell.isdecimal()]
-    # A row of data may well start with 0, or with 0 and 1 before its text.
-    is_long = len(counts) > 2 or (len(cells) > 1 and all(cell in ("", *counts) for cell in cells))
-    fractional = len(counts) > 1 and not all(
-        below[0].cells[at].strip().isdecimal() for at in numeric if at < len(below[0].cells)
-    )
-    counted = counts == list(map(str, range(len(counts)))) and (is_long or fractional)
-    return not (years or counted)
+    return not all(1800 < a < b < 2200 for a, b in pairwise(map(int, names)))
 
 
 def _titles(rows: list[Row], width: int) -> list[Row]:
@@ -101,61 +75,48 @@ def _titles(rows: list[Row], width: int) -> list[Row]:
     full = (row for row in rows[:_TITLE_ROWS] if len(row.cells) == width and row.filled)
     used = max((row.filled[-1] + 1 for row in full), default=1)
     for count, row in enumerate(rows):
-        sparse = used > 1 and max(row.filled, default=0) + 1 <= max(1, used // 2)
-        if len(row.cells) == width and not sparse:
+        is_padded = used > 1 and max(row.filled, default=0) < used // 2
+        if len(row.cells) == width and not is_padded:
             return rows[:count]
     return []
 
 
-def _stands_apart(first: Row, below: list[Row]) -> bool:
-    """Whether a blank line follows only the first row, and what comes next could be a header."""
-    gaps = [later.first > earlier.last + 1 for earlier, later in pairwise([first, *below[:2]])]
-    return gaps in ([True], [True, False]) and not _is_number(below[0].cells[0])
-
-
-def _may_split_numbers(rows: list[Row]) -> bool:
-    """Whether two neighbouring columns could be the two sides of a decimal comma."""
-    columns = zip(*[row.cells for row in rows], strict=False)
-    return any(
-        all(re.fullmatch(r"\s*[-+]?\d+,\d+\s*", f"{a},{b}") for a, b in zip(*pair, strict=True))
-        for pair in pairwise(columns)
-    )
-
-
-def _short_header(first: Row, rows: list[Row], width: int, bare_commas: bool) -> list[str] | None:
+def _short_header(first: Row, rows: list[Row], width: int, bare_commas: bool) -> Row | None:
     """A header one cell short: of rows that end in a delimiter, or start with a name, as R's do."""
-    if (
-        len(first.cells) != width - 1
-        or len(first.filled) < max(width - 1, 2)
-        or rows[0].first != first.last + 1
-    ):
+    if not 1 < len(first.filled) == len(first.cells) == width - 1 or rows[0].first > first.last + 1:
         return None
     if not any(row.cells[-1].strip() for row in rows):
-        return [*first.cells, ""]
-    if bare_commas and _may_split_numbers(rows):
+        return first._replace(cells=[*first.cells, ""])
+    if bare_commas and all(_SPLIT_NUMBER.search(",".join(row.cells)) for row in rows):
         raise ValueError(
             f"line {first.first} has {width - 1} names for {width} cells, so a decimal comma may "
             "have split a number; quote such numbers, or add the missing name"
         )
-    return ["", *first.cells] if _looks_like_data(rows[0], rows) else None
+    return first._replace(cells=["", *first.cells]) if _looks_like_data(rows[0], rows) else None
 
 
-def _header_in(rows: list[Row], width: int, bare_commas: bool) -> tuple[list[Row], Row]:
-    """The titles and the header, where there is no doubt about them."""
+def find_header(rows: list[Row], bare_commas: bool) -> tuple[list[Row], Row]:
+    """The titles and the header, where there is no doubt about them.
+
+    ``bare_commas`` says that commas part the cells and that nothing is quoted.
+    """
+    _, width = _width(rows)
     titles = _titles(rows, width)
     header, *below = rows[len(titles) :]
     last = titles[-1] if titles else None
-    if last and (cells := _short_header(last, [header, *below], width, bare_commas)):
-        return titles[:-1], Row(last.first, last.last, cells)
-    doubt = None
+    if last and (short := _short_header(last, [header, *below], width, bare_commas)):
+        return titles[:-1], short
+    touches = last and last.last + 1 == header.first and not last.cells[0].startswith(("#", "sep="))
+    gaps = [later.first > earlier.last + 1 for earlier, later in pairwise([header, *below[:2]])]
     if _looks_like_data(header, below):
         doubt = f"line {header.first} looks like data, not a header"
-    elif last and last.last + 1 == header.first and not last.cells[0].startswith(("#", "sep=")):
-        if not _numeric_columns(below, width):
-            doubt = f"line {last.first} may be a title or the header"
-    elif width == 1 and _stands_apart(header, below):
+    elif last and touches and not _numeric_columns(below, width):
+        doubt = f"line {last.first} may be a title or the header"
+    elif (
+        width == 1 and gaps in ([True], [True, False]) and not _NUMBER.fullmatch(below[0].cells[0])
+    ):
         doubt = f"line {header.first} may be a title or the header"
-    if doubt is None:
+    else:
         return titles, header
     if last and len(last.cells) != width:
         doubt += f", and line {last.first} has {len(last.cells)} cells, not {width}"
@@ -163,30 +124,3 @@ def _header_in(rows: list[Row], width: int, bare_commas: bool) -> tuple[list[Row
         f"{doubt}; pass --skip-rows with the number of lines above the header, "
         "--no-header if there is none, or --delimiter if cells are split wrongly"
     )
-
-
-def find_layout(
-    lines: list[str],
-    default_delimiter: str,
-    delimiter: str | None,
-    skip_rows: int | None,
-    no_header: bool,
-    quoted: bool,
-) -> Layout:
-    lines = ["\n"] * len(lines[: skip_rows or 0]) + lines[skip_rows or 0 :]
-    delimiter = delimiter or _delimiter(lines, default_delimiter)
-    spaced_quotes = quoted and _has_spaced_quotes(lines, delimiter)
-    rows = _sample(lines, delimiter, quoted, spaced_quotes)
-    if not rows:
-        raise ValueError("it has no rows")
-    # Whatever quotes some cells would have quoted a decimal comma too.
-    bare_commas = delimiter == "," and not any('"' in line for line in lines)
-    titles: list[Row] = []
-    if no_header:
-        header = Row(0, rows[0].first - 1, [""] * len(rows[0].cells))
-    elif skip_rows is not None:
-        header = rows[0]
-    else:
-        titles, header = _header_in(rows, _width(rows)[0], bare_commas)
-    spaced = spaced_quotes or {cell[:1] for cell in header.cells[1:]} == {" "}
-    return Layout(delimiter, quoted, header.cells, header.last, titles, spaced)

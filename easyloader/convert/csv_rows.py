@@ -1,89 +1,60 @@
-"""CSV through Python's reader: slow, but it knows each row's lines and judges quotes."""
+"""Rows of CSV through Python's reader, which is slow but knows their lines and judges quotes."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import pyarrow.compute as pc
 
-@dataclass(frozen=True)
-class Row:
+
+class Row(NamedTuple):
     #: The numbers of its first and last lines, from 1.
     first: int
     last: int
     cells: list[str]
 
-    @cached_property
+    @property
     def filled(self) -> list[int]:
         return [at for at, cell in enumerate(self.cells) if cell.strip()]
 
 
-def rows_of(
-    lines: Iterable[str], delimiter: str, quoted: bool, *, spaced: bool, strict: bool = False
-) -> Iterator[Row]:
-    """The rows that have anything in them. With ``spaced``, spaces may follow a delimiter."""
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    options: dict[str, Any] = {"quoting": quoting, "skipinitialspace": spaced, "strict": strict}
-    reader, last = csv.reader(lines, delimiter=delimiter, **options), 0
-    try:
-        for cells in reader:
-            if (cells == [""] and not spaced) or "".join(cells).strip():  # "" is a missing value.
-                yield Row(last + 1, reader.line_num, cells)
-            last = reader.line_num
-    except csv.Error as error:
-        raise csv.Error(
-            f"line {last + 1} has a quote that is not closed properly ({error})"
-        ) from None
+class Dialect(NamedTuple):
+    delimiter: str
+    #: Whether quotes enclose cells, and are not just text.
+    quoted: bool
+    #: Whether a space follows each delimiter, and is no part of the cell.
+    spaced: bool = False
 
-
-class Quoting(NamedTuple):
-    #: Whether quotes follow the spaces after delimiters, as in ``1, "a, b"``.
-    spaced: bool
-    fault: csv.Error | None
-
-
-class _Survey:
-    def __init__(self, rows: Iterator[Row]) -> None:
-        self.count, self.widths, self.has_spaced_quote = 0, set[int](), False
-        self.fault: csv.Error | None = None
+    def rows(self, lines: Iterable[str], strict: bool = False) -> Iterator[Row]:
+        """The rows that have anything in them."""
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        options = {"skipinitialspace": self.spaced, "strict": strict}
+        reader, last = csv.reader(lines, delimiter=self.delimiter, quoting=quoting, **options), 0
         try:
-            for row in rows:
-                self.count += 1
-                self.widths.add(len(row.cells))
-                if ' "' in "".join(row.cells):
-                    indented = (cell.lstrip(" ") for cell in row.cells if cell[:1] == " ")
-                    self.has_spaced_quote |= any(cell[:1] == '"' for cell in indented)
+            for cells in reader:
+                is_missing_value = cells == [""] and not self.spaced  # The line is "".
+                if is_missing_value or "".join(cells).strip():
+                    yield Row(last + 1, reader.line_num, cells)
+                last = reader.line_num
         except csv.Error as error:
-            self.fault = error
+            raise csv.Error(f"line {last + 1} has a quote that is not closed ({error})") from None
 
+    def is_plainly_quoted(self, lines: bytes) -> bool:
+        """Whether quotes only enclose cells of one line: a test far quicker than ``rows``."""
+        edge = rf"\x{ord(self.delimiter):02x}\r\n"
+        cell = rf'(?:(?:"[^"\r\n]*")+|[^"{edge}]*)'
+        return pc.match_substring_regex(lines, f"^{cell}(?:[{edge}]{cell})*$").as_py()
 
-def quoting_of(lines: Callable[[], Iterable[str]], delimiter: str) -> Quoting:
-    plain = _Survey(rows_of(lines(), delimiter, True, spaced=False, strict=True))
-    if plain.has_spaced_quote and delimiter != " ":
-        spaced = _Survey(rows_of(lines(), delimiter, True, spaced=True, strict=True))
-        # Stray quotes, such as ditto marks, must not join the rows of a sound table.
-        joins_rows = len(plain.widths) == 1 and plain.count > spaced.count
-        if spaced.fault is None and not joins_rows:
-            return Quoting(True, None)
-    return Quoting(False, plain.fault)
-
-
-def first_joining_quote(lines: Iterable[str], delimiter: str, width: int) -> int | None:
-    """The first line that leaves a quote open, if every line would be a whole row by itself."""
-    found = None
-    for number, line in enumerate(lines, 1):
-        if line.strip() and line.count(delimiter) != width - 1:
-            return None
-        if found is None and line.count('"') % 2 and f'{delimiter}"' in delimiter + line:
-            found = number
-    return found
-
-
-def with_blank_lines(rows: Iterable[Row], lines_above: int) -> Iterator[Row]:
-    """The rows of a table of one column, in which a blank line before a value is a missing one."""
-    last = lines_above
-    for row in rows:
-        yield from (Row(line, line, [""]) for line in range(last + 1, row.first))
-        yield row
-        last = row.last
+    def joining_quote(self, lines: Iterable[str], width: int) -> int | None:
+        """The first line that leaves a quote open, if every line would be a whole row by itself."""
+        opening, found = (
+            re.compile(f'(^|{re.escape(self.delimiter)}){" *" if self.spaced else ""}"'),
+            None,
+        )
+        for number, line in enumerate(lines, 1):
+            if line.count(self.delimiter) != width - 1 and line.strip():
+                return None
+            if found is None and line.count('"') % 2 and opening.search(line):
+                found = number
+        return found

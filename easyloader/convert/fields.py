@@ -2,9 +2,11 @@
 
 import json
 import os
+import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from typing import IO, Any
+from pathlib import Path as FilePath
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,25 +28,64 @@ def name_of(path: Path) -> str:
     return "/".join(path)
 
 
-@dataclass
-class Piece:
+def unheld(name: str, problem: object) -> ValueError:
+    """The error for a number that the type of its column would change."""
+    advice = f"pass --dtype {name}=str to keep it, or --dtype {name}=float64 to round it"
+    return ValueError(f"{problem}; {advice}")
+
+
+def unevenly_nested(name: str) -> ValueError:
+    return ValueError(
+        f"column {name!r} is not nested alike in all records; pass --dtype {name}=str to keep it "
+        "as JSON"
+    )
+
+
+class Piece(NamedTuple):
     """One field of one batch of rows."""
 
     #: The length of each list, from the outermost level in.
     levels: list[Array]
     values: pa.Array
 
-    def at_depth(self, depth: int) -> "Piece":
-        """Missing values where other batches have lists are empty lists."""
-        piece = self
-        while len(piece.levels) < depth:
-            piece = Piece([*piece.levels, np.zeros(len(piece.values), np.int64)], pa.nulls(0))
-        return piece
 
-    def row_of(self, position: int) -> int:
-        for lengths in reversed(self.levels):
-            position = int(np.cumsum(lengths).searchsorted(position, "right"))
-        return position
+class Batch(NamedTuple):
+    rows: int
+    pieces: dict[Path, Piece]
+
+
+class TableFile(ABC):
+    """A source of batches of rows."""
+
+    most_columns = 50_000
+    #: Gives how much of the source has been read, and how much there is.
+    progress: Callable[[], tuple[int, int]]
+
+    def __init__(self, path: FilePath) -> None:
+        self.path = path
+        #: What ``--dtype`` asks of each column: ``str``, "category", a date format or a NumPy type.
+        self.wanted: dict[str, Any] = {}
+        #: Fields that are to be kept as text whatever they hold, nested ones as JSON.
+        self.whole: set[str] = set()
+        #: Fields that come as text that may stand for anything; the others' text is text or times.
+        self.untyped: set[str] = set()
+        #: The decimal marks that the format allows, and those that may as well part thousands.
+        self.marks, self.doubtful_marks = ".", ""
+        #: Columns with no name, which are left out if they have no values either.
+        self.unnamed: set[str] = set()
+        #: What the user should know, complete once the file has been read.
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]: ...
+
+    def locate(self, row: int) -> str:
+        """Where a row is in the source, such as "line 7"."""
+        return f"record {row + 1}"
+
+    def require_few_columns(self, count: int) -> None:
+        if count > self.most_columns:
+            raise ValueError(f"{self.path} has more columns than the limit of {self.most_columns}")
 
 
 def flatten(
@@ -53,16 +94,11 @@ def flatten(
     """The fields within a column. Those named in ``as_text`` stay whole, as JSON."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
-        sizes = (
-            kind.shape
-            if isinstance(kind, pa.FixedShapeTensorType)
-            and list(kind.permutation or ()) == sorted(kind.permutation or ())
-            else []
-        )
         storage = array.storage
-        if len(sizes) > 1 and not array.null_count:
+        is_tensor = isinstance(kind, pa.FixedShapeTensorType) and not array.null_count
+        if is_tensor and list(kind.permutation or ()) == sorted(kind.permutation or ()):
             storage = storage.flatten()
-            for size in reversed(sizes):
+            for size in reversed(kind.shape):
                 storage = pa.FixedSizeListArray.from_arrays(storage, size)
         yield from flatten(storage, path, as_text, levels)
     elif pa.types.is_dictionary(kind):
@@ -103,23 +139,25 @@ def text_buffers(cells: pa.Array) -> tuple[Array, Array]:
 
 
 class Spool:
-    """Arrays in a temporary file."""
+    """Arrays in a temporary file, which threads may share."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+        self._file, self._lock = file, threading.Lock()
         #: The rows of each batch so far.
         self.batches: list[int] = []
 
     def put(self, array: pa.Array) -> tuple[int, int, pa.DataType]:
         """Where the array went, as ``get`` takes it."""
         message = pa.record_batch([array], ["values"]).serialize()
-        start = self._file.seek(0, os.SEEK_END)
-        self._file.write(message)
+        with self._lock:
+            start = self._file.seek(0, os.SEEK_END)
+            self._file.write(message)
         return start, message.size, array.type
 
     def get(self, start: int, size: int, kind: pa.DataType) -> pa.Array:
-        self._file.seek(start)
-        message = pa.py_buffer(self._file.read(size))
+        with self._lock:
+            self._file.seek(start)
+            message = pa.py_buffer(self._file.read(size))
         return pa.ipc.read_record_batch(message, pa.schema([("values", kind)])).column(0)
 
 
@@ -140,33 +178,40 @@ class Field:
     def rows(self) -> int:
         return sum(self._spool.batches)
 
-    def mapped(self, convert: Callable[[pa.Array], pa.Array]) -> "Field":
-        """The field with the values of each piece converted."""
-        field = Field(self.path, self._spool)
-        for batch, (_, piece) in enumerate(self.pieces()):
-            untyped = pa.types.is_null(piece.values.type)
-            converted = piece if untyped else Piece(piece.levels, convert(piece.values))
-            field.add(batch, converted)
-        return field
-
     def add(self, batch: int, piece: Piece) -> None:
-        values = piece.values
-        self._places[batch] = list(map(self._spool.put, [*map(pa.array, piece.levels), values]))
-        self.depth = max(self.depth, len(piece.levels))
+        levels, values = piece
+        self._places[batch] = list(map(self._spool.put, [*map(pa.array, levels), values]))
+        self.depth = max(self.depth, len(levels))
         self.count += len(values) - values.null_count
         if not pa.types.is_null(values.type):
             self.types.add(values.type)
-            self.value_depths.add(len(piece.levels))
+            self.value_depths.add(len(levels))
 
-    def pieces(self) -> Iterator[tuple[int, Piece]]:
-        """Each batch's first row and its piece."""
+    def pieces(self) -> Iterator[Piece]:
+        """One for each batch. Missing values where other batches have lists are empty lists."""
+        for batch, rows in enumerate(self._spool.batches):
+            arrays = [self._spool.get(*place) for place in self._places.get(batch, ())]
+            *lengths, values = arrays or [pa.nulls(rows)]
+            levels = [one.to_numpy() for one in lengths]
+            while len(levels) < self.depth:
+                levels, values = [*levels, np.zeros(len(values), np.int64)], pa.nulls(0)
+            yield Piece(levels, values)
+
+    def mapped(self, convert: Callable[[pa.Array], pa.Array]) -> "Field":
+        """The field with the values of each piece converted."""
+        field = Field(self.path, self._spool)
+        for batch, (levels, values) in enumerate(self.pieces()):
+            is_null = pa.types.is_null(values.type)
+            field.add(batch, Piece(levels, values if is_null else convert(values)))
+        return field
+
+    def row_of(self, position: int) -> int:
+        """The row that holds the value at a position among all of the field's values."""
         first = 0
-        for number, rows in enumerate(self._spool.batches):
-            arrays = [self._spool.get(*place) for place in self._places.get(number, ())] or [
-                pa.nulls(rows)
-            ]
-            yield (
-                first,
-                Piece([level.to_numpy() for level in arrays[:-1]], arrays[-1]).at_depth(self.depth),
-            )
-            first += rows
+        for rows, (levels, values) in zip(self._spool.batches, self.pieces(), strict=True):
+            if position < len(values):
+                for lengths in reversed(levels):
+                    position = int(np.cumsum(lengths).searchsorted(position, "right"))
+                break
+            first, position = first + rows, position - len(values)
+        return first + position

@@ -1,230 +1,137 @@
-"""Cutting a JSON file into blocks of whole records, for a parser that cannot stream a list."""
+"""Cutting a JSON file into blocks of whole records, since Arrow cannot stream a list.
 
-import codecs
-import re
+Only brackets are counted here, to find where a record ends. ijson reads what lies around the
+records, and the records themselves are left to the caller.
+"""
+
+from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import chain
-from typing import Any, Literal, NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from easyloader.errors import listing, require
+from easyloader.errors import require
 from easyloader.order.grid import Ints
 
 LONGEST_RECORD = 64 << 20
 DEEPEST_RECORD = 30
 #: Blocks start small, so that records whose keys are all different are refused before they add up.
 _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 16, 1 << 22
-
-_QUOTE = 2
-_MARKS = bytes({91: 1, 123: 1, 93: 255, 125: 255, 34: _QUOTE}.get(byte, 0) for byte in range(256))
-_COMMA = re.compile(rb"\s*(,\s*(\])?|\])?")
-
-
-def _marks(block: bytes) -> Ints:
-    """For each byte: 1 if it opens, -1 if it closes, 2 for a quote that is not escaped, else 0."""
-    if b"\\" in block:
-        block = block.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    return np.frombuffer(block.translate(_MARKS), np.int8)
+_PEEK_BYTES = _LONGEST_KEY = 1 << 12
+#: How each byte changes the depth.
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
-def nan_as_null(block: bytes) -> bytes:
+def _outside_strings(text: bytes, wanted: bytes) -> Ints:
+    """Where any of the wanted bytes are, other than within quotes."""
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    is_wanted = text.translate(bytes(byte in wanted + b'"' for byte in range(256)))
+    places = np.flatnonzero(np.frombuffer(is_wanted, bool))
+    quotes = np.frombuffer(text, np.uint8)[places] == ord('"')
+    return places[~(np.logical_xor.accumulate(quotes) | quotes)]
+
+
+def nan_as_null(text: bytes) -> bytes:
     """Python writes a missing value as NaN, which JSON lacks."""
-    parts = block.split(b"NaN")
-    if len(parts) == 1:
-        return block
-    places = np.cumsum([len(part) + 3 for part in parts[:-1]])
-    in_text = np.flatnonzero(_marks(block) == _QUOTE).searchsorted(places - 3) % 2
-    fillers = [b"NaN" if quoted else b"null" for quoted in in_text.tolist()]
-    return b"".join(chain.from_iterable(zip(parts, [*fillers, b""], strict=True)))
+    if b"NaN" not in text:
+        return text
+    starts = (_outside_strings(text, b"a") - 1).tolist()  # Of each NaN, and of each false.
+    parts = (text[start:stop] for start, stop in pairwise([0, *starts, len(text)]))
+    return b"".join(b"null" + part[3:] if part.startswith(b"NaN") else part for part in parts)
 
 
-def _depths(block: bytes) -> tuple[Ints, Ints]:
-    """Where the brackets outside strings are, and the depth after each."""
-    marks = _marks(block)
-    places = np.flatnonzero(marks != 0)
-    quotes = marks[places] == _QUOTE
-    places = places[~(np.logical_xor.accumulate(quotes) | quotes)]
-    return places, np.cumsum(marks[places], dtype=np.int32)
-
-
-class TooLong(ValueError):
-    """A record is longer than the limit."""
-
-
-class NoList(ValueError):
-    """An object lacks the list that was sought."""
+def _depths(text: bytes) -> tuple[Ints, Ints]:
+    """Where the brackets and commas are, and how many brackets are open after each."""
+    places = _outside_strings(text, b"[]{},")
+    return places, np.cumsum(_STEPS[np.frombuffer(text, np.uint8)[places]], dtype=np.int32)
 
 
 class Block(NamedTuple):
-    """Whole records."""
-
+    #: Whole records, with only space between them.
     text: bytes
-    #: In a list, where each comma between them should be.
-    commas: Ints | None
-    records: int
-
-    def as_lines(self) -> bytes | None:
-        """The records without the commas between them; None if one is not in its place."""
-        if self.commas is None:
-            return self.text
-        codes = np.frombuffer(self.text, np.uint8).copy()
-        if (codes[self.commas] != ord(",")).any():
-            return None
-        codes[self.commas] = ord("\n")
-        return codes.tobytes()
+    #: How many records came before.
+    first: int
+    #: For part of a list, how many records its commas promise.
+    records: int | None
 
 
-class Blocks:
-    """The records of a list, or those that simply follow one another, as in JSON Lines.
+class Cutter:
+    """A place in a JSON text, which moves on as the text is cut up."""
 
-    ``key`` is the dotted key of a list within an object, or True for its first list.
-    """
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._buffer = stream, bytearray()
 
-    def __init__(self, stream: Any, key: str | Literal[True] | None, lines: bool) -> None:
-        self._stream, self._size = stream, _FIRST_BLOCK
-        self._buffer: bytes = stream.read(self._size).removeprefix(codecs.BOM_UTF8)
-        if b"\0" in self._buffer[:100]:
-            raise UnicodeError
-        while not (stripped := self._buffer.lstrip()) and self._refill():
-            pass
-        self._buffer, self._outer = stripped, None
-        #: The keys of the lists that have been met outside the records.
-        self.lists: dict[str, None] = {}
-        self.in_list = key is not None or (stripped.startswith(b"[") and not lines)
-        if key is not None:
-            self._outer = _Outer(self.lists)
-            self._seek(self._outer, key)
-        elif self.in_list:
-            self._buffer = stripped[1:]
+    def _peek(self, size: int) -> bytes:
+        while len(self._buffer) < size and (more := self._stream.read(size - len(self._buffer))):
+            self._buffer += more
+        return bytes(memoryview(self._buffer)[:size])
 
-    def _refill(self) -> bool:
-        more = self._stream.read(max(self._size, len(self._buffer)))
-        self._size = min(4 * self._size, _LARGEST_BLOCK)
-        self._buffer += more
-        return bool(more)
+    def head(self) -> bytes:
+        """The start of what follows any space, or nothing at the end of the text."""
+        while (text := self._peek(_PEEK_BYTES))[:1].isspace():
+            del self._buffer[: len(text) - len(text.lstrip())]
+        return text
 
-    def _seek(self, outer: "_Outer", key: str | Literal[True]) -> None:
-        while self._buffer or self._refill():
-            start = 0
-            while start < len(self._buffer):
-                stop = self._buffer.find(b"[", start) + 1 or len(self._buffer)
-                opened = outer.opens(self._buffer[start:stop])
-                if opened is not None and key in (opened, True):
-                    self._buffer = self._buffer[stop:]
-                    return
-                start = stop
-            self._buffer = b""
-        raise NoList(f"there is no list under {key!r}; the lists are under {listing(outer.lists)}")
+    def is_series(self, longest: int) -> bool:
+        """Whether a list or object of at most ``longest`` bytes is followed by anything."""
+        places, depths = _depths(text := self._peek(longest))
+        ends = places[depths == 0]
+        return len(ends) > 0 and bool(text[ends[0] + 1 :].strip())
 
-    def __iter__(self) -> Iterator[Block]:
-        follows = False
-        while True:
-            more = self._refill()
-            buffer = self._buffer
-            if follows and self.in_list and buffer.strip():
-                comma = _COMMA.match(buffer)
-                assert comma is not None
-                if comma[1] is None or comma[2]:
-                    raise ValueError("a comma between records is missing, or one follows the last")
-                buffer, follows = buffer[comma.end() :] if comma[1] != b"]" else buffer, False
-            places, depths = _depths(buffer)
-            closed = np.flatnonzero(depths < 0)[: 1 if self.in_list else 0]
-            if len(closed):
-                depths = depths[: closed[0]]
+    def blocks(self, in_list: bool) -> Iterator[Block]:
+        """The records up to the end of the list that is open or, as in JSON Lines, of the text."""
+        size, first, end = _FIRST_BLOCK, 0, None
+        while end is None:
+            places, depths = _depths(text := self._peek(size))
+            if in_list and (depths < 0).any():
+                end = places[last := (depths < 0).argmax()]
+                places, depths = places[:last], depths[:last]
+            elif len(text) < size:
+                end = len(text)
+                if in_list:
+                    raise ValueError("the JSON ends in the middle of the list of records")
             if depths.max(initial=0) > DEEPEST_RECORD:
                 raise ValueError(f"a record is nested deeper than the limit of {DEEPEST_RECORD}")
-            ends = places[: len(depths)][depths == 0] + 1
-            if (
-                np.diff(ends, prepend=0, append=[] if len(closed) else len(buffer)).max(initial=0)
-                > LONGEST_RECORD
-            ):
-                raise TooLong(
-                    f"a record is longer than the limit of {LONGEST_RECORD >> 20} MiB; if the "
-                    "records are a list under a key, pass --records KEY"
-                )
-            if len(closed):
-                end = int(places[closed[0]])
-                yield self._block(buffer[:end], ends)
-                self._finish(buffer[end:])
-                return
-            if not more:
-                if self.in_list:
-                    raise ValueError("it ends in the middle of the list of records")
-                yield self._block(buffer, ends)
-                return
-            cut = int(ends[-1]) if len(ends) else 0
-            self._buffer = buffer[cut:]
-            if cut:
-                yield self._block(buffer[:cut], ends)
-                follows = True
+            codes, cuts = np.frombuffer(text, np.uint8).copy(), places[depths == 0]
+            if in_list:
+                cuts = cuts[codes[cuts] == ord(",")]
+                codes[cuts] = ord("\n")
+            if end is None and not len(cuts):
+                if size >= LONGEST_RECORD:
+                    raise ValueError(
+                        f"a record is longer than the limit of {LONGEST_RECORD >> 20} MiB; if the "
+                        "records are a list under a key, pass --records KEY"
+                    )
+                size = min(4 * size, LONGEST_RECORD)
+                continue
+            stop, records = (cuts[-1] + 1, len(cuts)) if end is None else (end, len(cuts) + 1)
+            del self._buffer[:stop]
+            if (block := codes[:stop].tobytes()) and not block.isspace():
+                yield Block(block, first, records if in_list else None)
+            size, first = min(2 * size, _LARGEST_BLOCK), first + records
 
-    def _block(self, text: bytes, ends: Ints) -> Block:
-        return Block(text, ends[:-1] if self.in_list else None, len(ends))
+    def lists(self) -> Iterator[str]:
+        """The dotted key of each list that is within no other, or "" if the text is one.
 
-    def _finish(self, rest: bytes) -> None:
-        """Check what follows the list."""
-        if self._outer is not None:
-            while rest:
-                self._outer.opens(rest)
-                rest = self._stream.read(_FIRST_BLOCK)
-            self._outer.close()
-            return
-        rest = rest.removeprefix(b"]")
-        while not rest.strip():
-            if not (rest := self._stream.read(_FIRST_BLOCK)):
-                return
-        raise ValueError(f"{rest.strip()[:20]!r} follows the list of records")
-
-
-def is_one_value(stream: Any) -> bool:
-    """Whether a file is one list or object, and not a series of them."""
-    records = 0
-    with suppress(TooLong):
-        for block in Blocks(stream, None, lines=True):
-            records += block.records
-            if records > 1:
-                return False
-    return records < 2
-
-
-class _Outer:
-    """ijson's reading of all of a file but its records."""
-
-    def __init__(self, lists: dict[str, None]) -> None:
-        self._ijson = require("ijson", "ijson", "reading a list within a JSON object")
-        self._events = self._ijson.sendable_list()
-        self._parser = self._ijson.basic_parse_coro(self._events)
-        #: The key that each open object is at, or None for an open list.
-        self._keys: list[str | None] = []
-        self.lists = lists
-
-    def opens(self, text: bytes) -> str | None:
-        """Read on, and give the dotted key of the list that the text ends by opening, if any."""
-        self._checked(self._parser.send, text)
-        opened = None
-        for event, value in self._events:
-            opened = None
-            if event == "map_key":
-                self._keys[-1] = value
-            elif event in ("end_map", "end_array"):
-                self._keys.pop()
-            elif event in ("start_map", "start_array"):
-                if event == "start_array" and None not in self._keys:
-                    opened = ".".join(map(str, self._keys))
-                    self.lists[opened] = None
-                self._keys.append(None)
-                if len(self._keys) > 2 * DEEPEST_RECORD:
-                    raise ValueError(f"it is nested deeper than the limit of {2 * DEEPEST_RECORD}")
-        self._events.clear()
-        return opened
-
-    def close(self) -> None:
-        self._checked(self._parser.close)
-
-    def _checked(self, call: Any, *arguments: Any) -> None:
+        The caller may take that list's ``blocks``, and otherwise they are skipped.
+        """
+        ijson = require("ijson", "ijson", "reading a JSON list")
+        events = ijson.sendable_list()
+        parser = ijson.parse_coro(events)
         try:
-            call(*arguments)
-        except self._ijson.JSONError as error:
-            raise ValueError(f"it is not valid JSON: {str(error).splitlines()[0]}") from None
+            while text := self._peek(_PEEK_BYTES):
+                stop = text.find(b"[") + 1 or len(text)
+                del self._buffer[:stop]
+                parser.send(text[:stop])
+                key, event, _ = events[-1] if events else ("", None, None)
+                events.clear()
+                if len(key) > _LONGEST_KEY:
+                    raise ValueError("the JSON objects are nested too deeply")
+                if event == "start_array":
+                    yield key
+                    deque(self.blocks(in_list=True), maxlen=0)
+            parser.close()
+        except ijson.JSONError as error:
+            raise ValueError(f"the file is not valid JSON: {str(error).splitlines()[0]}") from None

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 
 from easyloader.columns.base import Array, Kind, Spec, objects
 from easyloader.columns.casts import checked_cast, nanoseconds
-from easyloader.convert.cells import MISSING_WORDS, Inexact, Reading, filled
-from easyloader.convert.fields import Field, Piece, text_buffers
-from easyloader.convert.meaning import Locator
+from easyloader.convert.cells import MISSING_WORDS
+from easyloader.convert.fields import Field, Piece, TableFile, text_buffers, unheld
 from easyloader.errors import listing
 from easyloader.order.grid import offsets_of
 from easyloader.storage.hdf5 import marks
@@ -40,18 +39,18 @@ class Output:
     #: What stands for a missing value where the type has no NaN, if anything may.
     gap: int | None = None
 
-    def __init__(self, field: Field, reading: Reading | None, wanted: Any, locate: Locator) -> None:
-        self.name, self._field, self._locate = f"column {field.name!r}", field, locate
-        self._wanted, self.rows = wanted, field.rows
+    def __init__(self, field: Field, table: TableFile) -> None:
+        self.name, self._field, self._locate = f"column {field.name!r}", field, table.locate
+        wanted = table.wanted.get(field.name)
+        self._wanted = wanted = None if isinstance(wanted, str) else wanted
+        self._is_text, self.rows = wanted is str or pa.string() in field.types, field.rows
         self._sizes: list[set[int]] = [set() for _ in range(field.depth)]
         self._widest = self._text_bytes = self._cells = 0
-        if reading is not None:
-            self._field = field = field.mapped(lambda cells: self._parsed(reading, cells))
         self.is_time = wanted is not str and any(map(_is_time, field.types))
         self._missing = field.count < field.rows
         if field.depth or self._is_text:
             self._missing = False
-            for _, piece in field.pieces():
+            for piece in field.pieces():
                 self._survey(piece)
         if self.is_time and self._missing and (wanted is None or wanted == np.int64):
             self.gap = marks.MISSING_TIME
@@ -72,25 +71,6 @@ class Output:
         if self.gap == marks.MISSING_TIME:
             marks.mark_missing_times(node)
             notes.append(f"{self.name} has missing times; load it with a float dtype to get NaN")
-
-    def _parsed(self, reading: Reading, cells: pa.Array) -> pa.Array:
-        try:
-            return reading.parse(filled(cells))
-        except Inexact as error:
-            raise self._unheld(
-                f"{self.name} holds {error}, which no type of number holds exactly"
-            ) from None
-
-    def _unheld(self, problem: object) -> ValueError:
-        name = self._field.name
-        advice = f"pass --dtype {name}=str to keep it"
-        if str(self._wanted) != "float64":
-            advice += f", or --dtype {name}=float64 to round it"
-        return ValueError(f"{problem}; {advice}")
-
-    @property
-    def _is_text(self) -> bool:
-        return self._wanted is str or any(map(pa.types.is_string, self._field.types))
 
     def _survey(self, piece: Piece) -> None:
         for found, lengths in zip(self._sizes, piece.levels, strict=True):
@@ -118,7 +98,7 @@ class Output:
         }
         if dtypes == {np.dtype(np.int64), np.dtype(np.uint64)}:
             dtypes = {np.dtype(np.uint64)}
-        dtype = np.result_type(*dtypes or [np.float64])
+        dtype = np.result_type(*dtypes or [np.float64 if self.gap is None else np.int64])
         needs_nan = self._missing and self.gap is None and dtype.kind != "f"
         return np.dtype(np.float64) if needs_nan else dtype
 
@@ -152,7 +132,7 @@ class Output:
         try:
             array = checked_cast(array, dtype, self.name, exact=self._wanted is None)
         except ValueError as error:
-            raise error if self._wanted is not None else self._unheld(error) from None
+            raise error if self._wanted is not None else unheld(self._field.name, error) from None
         if not values.null_count:
             return array
         with_gaps = np.full(len(values), np.nan if self.gap is None else self.gap, dtype)
@@ -161,14 +141,15 @@ class Output:
 
     def blocks(self) -> Iterator[Array]:
         """One block for each batch of the source."""
-        for first, piece in self._field.pieces():
-            flat = self._text(piece.values) if self._is_text else self._numbers(piece.values)
-            if not piece.levels:
-                yield flat
-            elif self.spec.kind is not Kind.RAGGED:
-                yield flat.reshape(len(piece.levels[0]), *self.spec.shape)
-            else:
-                yield objects(self._ragged(first, piece.levels, flat), (len(piece.levels[0]),))
+        first = 0
+        for levels, values in self._field.pieces():
+            block = self._text(values) if self._is_text else self._numbers(values)
+            if self.spec.kind is Kind.RAGGED:
+                block = objects(self._ragged(first, levels, block), (len(levels[0]),))
+            elif levels:
+                block = block.reshape(len(levels[0]), *self.spec.shape)
+            yield block
+            first += len(block)
 
     def _ragged(self, first: int, levels: list[Array], flat: Array) -> Iterator[Array]:
         bounds = offsets_of(levels[0])
@@ -194,17 +175,17 @@ class Codes(Output):
 
     gap = marks.MISSING_CODE
 
-    def __init__(self, field: Field, is_untyped: bool, locate: Locator) -> None:
+    def __init__(self, field: Field, table: TableFile) -> None:
         if field.depth:
             raise ValueError(f"--dtype {field.name}=category needs one value a row, not lists")
         if any(map(_is_time, field.types)):
             field = field.mapped(lambda values: values.cast(pa.string()))
-        found = {one for _, piece in field.pieces() for one in pc.unique(piece.values).to_pylist()}
+        found = {one for piece in field.pieces() for one in pc.unique(piece.values).to_pylist()}
         # NaN is the one value that differs from itself.
         label_of = {
             one: one for one in found if one is not None and one == one and str(one).strip()
         }
-        if is_untyped:
+        if field.name in table.untyped:
             numbers = [one for one in label_of if one.strip() not in MISSING_WORDS]
             if numbers and all(re.fullmatch(r" *(0|-?[1-9][0-9]{0,17}) *", one) for one in numbers):
                 label_of = {one: int(one) for one in numbers}
@@ -218,7 +199,7 @@ class Codes(Output):
             codes = [code_of.get(label_of.get(one)) for one in distinct.dictionary.to_pylist()]
             return pa.array(codes, pa.int64()).take(distinct.indices)
 
-        super().__init__(field.mapped(coded), None, np.dtype(np.int64), locate)
+        super().__init__(field.mapped(coded), table)
 
     def mark(self, node: Any, notes: list[str]) -> None:
         marks.mark_categories(node, self._labels)

@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from easyloader.convert.fields import flatten
+from easyloader.convert.fields import Batch, Piece, TableFile, flatten, name_of, unheld
 from easyloader.convert.folders import PARQUET_SUFFIXES
-from easyloader.convert.tables import Batch, TableFile
 from easyloader.errors import listing
 from easyloader.storage.folders import files_in
 
@@ -19,14 +21,14 @@ _BATCH_BYTES = 1 << 24
 _MOST_ROWS = 1 << 17
 
 
-def _open(path: Path, int96_unit: str = "ns") -> Any:
-    return pyarrow.parquet.ParquetFile(
-        path,
-        buffer_size=1 << 20,
-        pre_buffer=False,
-        coerce_int96_timestamp_unit=int96_unit,
-        page_checksum_verification=True,
-    )
+@contextmanager
+def _open(path: Path, int96_unit: str = "ns") -> Iterator[Any]:
+    options = {"coerce_int96_timestamp_unit": int96_unit, "page_checksum_verification": True}
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, **options) as file:
+            yield file
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(f"{path} cannot be read: {error}") from None
 
 
 def _int96_unit(path: Path) -> str:
@@ -42,6 +44,16 @@ def _int96_unit(path: Path) -> str:
     return "ns"
 
 
+def _batches_of(path: Path) -> Iterator[pa.RecordBatch]:
+    with _open(path, _int96_unit(path)) as file:
+        # The sizes in the metadata are of encoded values, so a few rows are measured.
+        if (probe := next(file.iter_batches(64), None)) is None:
+            yield pa.RecordBatch.from_pylist([], file.schema_arrow)
+        else:
+            rows = _BATCH_BYTES * len(probe) // max(probe.get_total_buffer_size(), 1)
+            yield from file.iter_batches(max(1, min(rows, _MOST_ROWS)))
+
+
 def _without_periods(field: pa.Field, values: pa.Array) -> pa.Array:
     """pandas stores a period as a count, which is given here as the time at which it starts."""
     metadata = field.metadata or {}
@@ -55,6 +67,15 @@ def _without_periods(field: pa.Field, values: pa.Array) -> pa.Array:
 
     counts = values.fill_null(pd.NaT.value).to_numpy()
     return pa.array(pd.arrays.PeriodArray(counts, dtype=pd.PeriodDtype(frequency)).to_timestamp())
+
+
+def _require_float_holds(name: str, decimals: pa.Array) -> None:
+    """Raise if float64 would not give back the digits of one of these decimals, given as text."""
+    digits = pc.ascii_trim(pc.replace_substring(decimals, ".", ""), "-0")
+    is_long = pc.and_(pc.greater(pc.binary_length(digits), 15), pc.match_substring(decimals, "."))
+    for text in decimals.filter(is_long).to_pylist():
+        if Decimal(repr(float(text))) != Decimal(text):
+            raise unheld(name, f"column {name!r} holds {text}, which float64 cannot hold")
 
 
 def _partition(name: str) -> dict[str, str]:
@@ -79,51 +100,46 @@ class ParquetFile(TableFile):
             if others := [name for name in names if not name.lower().endswith(PARQUET_SUFFIXES)]:
                 self.notes.append(f"skipped, as not Parquet: {listing(others)}")
             self._files = {path / name: _partition(name) for name in names if name not in others}
+        self._done, rows = 0, self._count_rows()
+        self.progress = lambda: (self._done, rows)
 
     def _count_rows(self) -> int:
         """Check on the way that the files have the same columns, of types that can be joined."""
         rows, first, joined = 0, None, pa.schema([])
         for path, partition in self._files.items():
-            try:
-                with _open(path) as file:
-                    rows, schema = rows + file.metadata.num_rows, file.schema_arrow
-                if len(set(schema.names)) < len(schema.names):
-                    twice = next(name for name in schema.names if schema.names.count(name) > 1)
-                    raise ValueError(f"{path} has two columns named {twice!r}")
+            with _open(path) as file:
+                rows, schema = rows + file.metadata.num_rows, file.schema_arrow
                 plain = [
                     one.with_type(one.type.value_type) if pa.types.is_dictionary(one.type) else one
                     for one in schema
                 ]
                 joined = pa.unify_schemas([joined, pa.schema(plain)], promote_options="permissive")
-            except pa.ArrowException as error:
-                raise ValueError(f"{path} cannot be read: {error}") from None
             self.untyped |= partition.keys() - set(schema.names)
             first = first or (path, {*schema.names, *partition})
             if differing := first[1] ^ {*schema.names, *partition}:
                 raise ValueError(f"{path} and {first[0]} differ in columns: {listing(differing)}")
         return rows
 
-    def batches(self) -> Iterator[tuple[Batch, int, int]]:
-        done, total = 0, self._count_rows()
+    def batches(self) -> Iterator[Batch]:
+        self._done = 0
         for path, partition in self._files.items():
-            for batch in self._batches_of(path):
-                done += len(batch)
+            for batch in _batches_of(path):
+                self._done += len(batch)
                 columns = {key: pa.repeat(value, len(batch)) for key, value in partition.items()}
                 own = map(_without_periods, batch.schema, batch.columns)
                 columns |= dict(zip(batch.schema.names, own, strict=True))
-                yield list(columns.items()), done, total
+                pieces = {
+                    field: Piece(levels, self._without_decimals(name_of(field), values))
+                    for name, column in columns.items()
+                    for field, (levels, values) in flatten(column, (name,), self.whole)
+                }
+                yield Batch(len(batch), pieces)
 
-    @staticmethod
-    def _batches_of(path: Path) -> Iterator[pa.RecordBatch]:
-        try:
-            with _open(path, _int96_unit(path)) as file:
-                # The sizes in the metadata are of encoded values, so a few rows are measured.
-                probe = next(file.iter_batches(64), None)
-                if probe is None:
-                    schema = file.schema_arrow
-                    yield pa.record_batch([pa.nulls(0, one.type) for one in schema], schema=schema)
-                    return
-                rows = _BATCH_BYTES * len(probe) // max(probe.get_total_buffer_size(), 1)
-                yield from file.iter_batches(max(1, min(rows, _MOST_ROWS)))
-        except (OSError, pa.ArrowException) as error:
-            raise ValueError(f"{path} cannot be read: {error}") from None
+    def _without_decimals(self, name: str, values: pa.Array) -> pa.Array:
+        """Decimals, and what shares a column with them, are read from their digits."""
+        if pa.types.is_decimal(values.type):
+            self.untyped.add(name)
+            if name not in self.wanted:
+                _require_float_holds(name, values.cast(pa.string()))
+        is_text = name in self.untyped and not pa.types.is_temporal(values.type)
+        return values.cast(pa.string()) if is_text else values

@@ -1,6 +1,7 @@
 """Recognising groups that are records, and planning one dataset for each of their keys."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
@@ -20,9 +21,6 @@ from easyloader.storage.hdf5.source import Source
 _SURELY_RECORDS = 16
 _SPLIT_NAME = re.compile(r"(train|test|val|dev|fold)", re.IGNORECASE)
 
-#: The attributes of a record and of each dataset in it, by path within the record.
-Outline = dict[str, dict[str, Any]]
-
 
 class NotFoldable(Exception):
     """Folding would lose something. The message says what, as a sentence about the records."""
@@ -31,50 +29,42 @@ class NotFoldable(Exception):
         super().__init__(reason)
 
 
-def _outline(record: h5py.Group) -> Outline | None:
-    """None if it holds anything but datasets and groups of them, at a modest depth."""
-    outline: Outline = {"": dict(record.attrs)}
-    groups = [("", record)]
-    while groups:
-        prefix, group = groups.pop()
-        for name in member_names(group.id):
-            node = group.get(name)
-            if isinstance(node, h5py.Dataset) and "*" not in name:
-                outline[prefix + name] = dict(node.attrs) if h5py.h5a.get_num_attrs(node.id) else {}
-            elif (
-                isinstance(node, h5py.Group)
-                and len(node)
-                and not node.attrs
-                and prefix.count("/") < 4
-            ):
-                groups.append((f"{prefix}{name}/", node))
-            else:
-                return None
-    return outline
+def _outline(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each dataset of a record with its attributes. A record holds only these, in bare groups."""
+    for name in member_names(group.id):
+        node = group.get(name)
+        if isinstance(node, h5py.Dataset) and "*" not in name:
+            yield prefix + name, dict(node.attrs) if h5py.h5a.get_num_attrs(node.id) else {}
+        elif (
+            isinstance(node, h5py.Group) and len(node) and not node.attrs and prefix.count("/") < 4
+        ):
+            yield from _outline(node, f"{prefix}{name}/")
+        else:
+            raise NotFoldable
 
 
-def _look_like_records(group: h5py.Group, names: list[str]) -> bool:
-    if len(names) < 2 or "encoding-type" in group[names[0]].attrs:
-        return False
-    if len(names) >= _SURELY_RECORDS:
-        return True
-    numbered = bool(numbered_alike(names))
-    has_scalar = any(getattr(node, "shape", None) == () for node in group[names[0]].values())
-    return (numbered or has_scalar) and not any(map(_SPLIT_NAME.match, names))
+def records_in(group: h5py.Group, names: list[str]) -> list[str]:
+    """Those of a group's members that are records, if it has any."""
+    groups = [name for name in names if isinstance(group.get(name), h5py.Group)]
+    groups = (numbered := numbered_alike(groups)) or groups
+    if len(groups) < 2 or "encoding-type" in group[groups[0]].attrs:
+        return []
+    has_scalar = any(getattr(node, "shape", None) == () for node in group[groups[0]].values())
+    are_likely = (numbered or has_scalar) and not any(map(_SPLIT_NAME.match, groups))
+    return groups if are_likely or len(groups) >= _SURELY_RECORDS else []
 
 
-def _attribute_column(values: list[Any]) -> Array | None:
+def _attribute_column(values: list[Any]) -> Array:
     if all(isinstance(value, str | bytes) for value in values):
         return objects(values, (len(values),)).astype(h5py.string_dtype())
     arrays = list(map(np.asarray, values))
-    alike = len({(array.dtype, array.shape) for array in arrays}) == 1
-    return np.stack(arrays) if alike and not arrays[0].dtype.hasobject else None
+    if len({(array.dtype, array.shape) for array in arrays}) > 1 or arrays[0].dtype.hasobject:
+        raise NotFoldable
+    return np.stack(arrays)
 
 
-def _all_same(rows: Array | None) -> bool:
+def _all_same(rows: Array) -> bool:
     """NaN, which is a common fill value, counts as equal to itself."""
-    if rows is None:
-        return False
     return bool(((rows == rows[0]) | ((rows != rows) & (rows[0] != rows[0]))).all())
 
 
@@ -90,85 +80,54 @@ def _is_decoded(source: Source, node: h5py.Dataset | h5py.Group) -> bool:
         return True
 
 
-def _require_same_decoding(
-    source: Source,
-    group: h5py.Group,
-    records: list[str],
-    key: str,
-    rows: Column,
-    differing: list[str],
-) -> None:
-    """One dataset has one type and one set of attributes, and ragged rows are not decoded."""
-    deciding = records if differing else records[:1]
-    if not any(_is_decoded(source, group[f"{record}/{key}"]) for record in deciding):
-        return
-    if differing:
-        cause = listing(differing)
-    elif rows.spec.kind is Kind.RAGGED:
-        cause = "shape"
-    elif len({group[f"{record}/{key}"].dtype for record in records}) > 1:
-        cause = "type"
-    else:
-        return
-    raise NotFoldable(
-        f"are not folded, since {key!r} is decoded by its attributes and differs in {cause}"
-    )
-
-
-def records_in(group: h5py.Group, names: list[str]) -> list[str]:
-    """Those of a group's members that are records, if it has any."""
-    groups = [name for name in names if isinstance(group.get(name), h5py.Group)]
-    groups = numbered_alike(groups) or groups
-    return groups if _look_like_records(group, groups) else []
+def _difference(source: Source, paths: list[str], rows: Column, differing: list[str]) -> str | None:
+    """What would change in meaning if these datasets had one type and one set of attributes."""
+    if "units" in differing:
+        return "'units'"
+    h5 = source.files[0].h5()
+    if not any(_is_decoded(source, h5[path]) for path in (paths if differing else paths[:1])):
+        return None
+    if differing or rows.spec.kind is Kind.RAGGED:  # Ragged rows are not decoded.
+        return listing(differing) if differing else "shape"
+    return "type" if len({h5[path].dtype for path in paths}) > 1 else None
 
 
 def plan_columns(
     source: Source, group: h5py.Group, path: str, records: list[str], progress: Progress
-) -> dict[str, Any]:
+) -> dict[str, tuple[Column | Array, dict[str, Any]]]:
     """For each new dataset, its rows and its attributes."""
-    first = _outline(group[records[0]])
-    if first is None:
-        raise NotFoldable
-    if _is_decoded(source, group[records[0]]):
+    first = group[records[0]]
+    if _is_decoded(source, first):
         raise NotFoldable("are not folded, since each is decoded as a whole")
-    values: dict[tuple[str, str], list[Any]] = {
-        (key, name): [] for key in first for name in first[key]
-    }
-    for number, record in enumerate(records):
-        progress("reading records", number, len(records))
-        outline = _outline(group[record])
-        if (
-            outline is None
-            or outline.keys() != first.keys()
-            or any(outline[key].keys() != first[key].keys() for key in first)
+    #: Each record's value of each attribute of each key. The key "" is the record itself.
+    values: dict[str, dict[str, list[Any]]] = {}
+    for done, record in enumerate(records):
+        progress("reading records", done, len(records))
+        outline = {"": dict(group[record].attrs), **dict(_outline(group[record]))}
+        values = values or {key: {name: [] for name in outline[key]} for key in outline}
+        if outline.keys() != values.keys() or any(
+            outline[key].keys() != values[key].keys() for key in values
         ):
             raise NotFoldable
-        for (key, name), found in values.items():
-            found.append(outline[key][name])
-    try:
-        plan: dict[str, Any] = {
-            key: (
-                source.members(key, [f"{path}/{record}/{key}" for record in records]),
-                {},
-            )
-            for key in filter(None, first)
-        }
-    except ValueError:
-        raise NotFoldable from None
-    if any(has_references(group[records[0]][key].id.get_type()) for key in plan):
-        raise NotFoldable
+        for key, attributes in outline.items():
+            for name, value in attributes.items():
+                values[key][name].append(value)
     added = {"ids": _attribute_column(records)}
-    for (key, name), found in values.items():
-        rows = _attribute_column(found)
-        if key and _all_same(rows):
-            plan[key][1][name] = found[0]
-        else:
-            added[f"attrs/{key}.{name}" if key else f"attrs/{name}"] = rows
-    for key, (column, shared) in plan.items():
-        if first[key]:
-            differing = [name for name in first[key] if name not in shared]
-            _require_same_decoding(source, group, records, key, column, differing)
-    taken = {key.split("/")[0] for key in plan}
-    if any(rows is None or key.split("/")[0] in taken for key, rows in added.items()):
+    added |= {f"attrs/{name}": _attribute_column(found) for name, found in values.pop("").items()}
+    plan: dict[str, Any] = {}
+    for key, attributes in values.items():
+        paths = [f"{path}/{record}/{key}" for record in records]
+        try:
+            rows = source.members(key, paths)
+        except ValueError:
+            raise NotFoldable from None
+        columns = {name: _attribute_column(found) for name, found in attributes.items()}
+        differing = [name for name, column in columns.items() if not _all_same(column)]
+        if attributes and (cause := _difference(source, paths, rows, differing)):
+            raise NotFoldable(f"are not folded, since the meaning of {key!r} differs in {cause}")
+        added |= {f"attrs/{key}.{name}": columns[name] for name in differing}
+        plan[key] = rows, {name: attributes[name][0] for name in columns if name not in differing}
+    clashes = {key.split("/")[0] for key in plan} & {key.split("/")[0] for key in added}
+    if clashes or any(has_references(first[key].id.get_type()) for key in plan):
         raise NotFoldable
     return plan | {key: (rows, {}) for key, rows in added.items()}

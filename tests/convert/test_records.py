@@ -110,7 +110,7 @@ def test_anything_can_be_kept_as_json(convert):
     ("text", "cause"),
     [
         (json.dumps([{"x": 1}] * 30 + [{"x": "about 5"}]), "'x'.*record 31 has 'about 5'"),
-        ('[{"x": 1}, {"x": -1e400}]', "record 2.*no float can hold -1e400"),
+        ('[{"x": 1}, {"x": -1e400}]', "'x' holds -1e400"),
         (json.dumps([{"x": 2**53 + 1}] + [{"x": 0.5}] * 9), "9007199254740993"),
         (json.dumps([{"x": 2**70 + 1}]), str(2**70 + 1)),
         (json.dumps([{"x": 1}] * 9 + [{"x": [1]}]), "x=str"),
@@ -118,14 +118,14 @@ def test_anything_can_be_kept_as_json(convert):
         (json.dumps([{"x": [[1], [1, 2]]}]), "unequal lengths within record 1"),
         (json.dumps([{"x": "a\0"}]), "NUL"),
         (json.dumps({"data": [{"x": 1}], "more": [2]}), "--records.*'data', 'more'"),
-        (json.dumps({"ann": {"x": 1}, "bo": {"x": 2}}), "rows or columns"),
+        (json.dumps({"ann": {"x": 1, "y": "a"}, "bo": {"x": 2, "y": "b"}}), "rows or columns"),
         (json.dumps({"a": {"0": 1}, "b": {"1": 2}}), "'b' lacks the rows"),
         (json.dumps([{str(key): 1} for key in range(5000)]), "limit"),
         ('[{"x": 1, "x": 2}]', "'x' is there twice"),
         ("[" + '{"x": 1},' * 20 + '{"x": oops}]', "record 21"),
         ("[" + '{"x": 1},' * 20 + '{"x": 1} {"x": 1}]', "comma"),
         ("[" + '{"x": 1},' * 20, "ends in the middle"),
-        ('[{"x": 1}] [{"x": 2}]', "follows the list"),
+        ('[{"x": 1}] [{"x": 2}]', "not valid JSON.*trailing"),
         ('[{"x": ' + "[" * 100_000, "deeper than the limit"),
         ('[{"x": "\\ud83d"}]', "surrogate"),
         (b'[{"x": "\xe9"}]', "--encoding"),
@@ -144,7 +144,7 @@ def test_records_that_are_absent_cut_short_or_too_long(convert, monkeypatch):
         convert('{"data": [{"x": 1}], "more', "a.json", records="data")
     monkeypatch.setattr(json_blocks, "LONGEST_RECORD", 1000)
     with pytest.raises(ValueError, match="longer than the limit"):
-        as_list(convert, [{"x": "a" * 2000}])
+        as_list(convert, [{"x": "a" * 200_000}])
 
 
 def test_parquet_keeps_its_types(convert, tmp_path):
@@ -214,6 +214,9 @@ def test_pandas_default_json(convert):
     assert convert(frame.to_json(), "a.json") == frame.to_dict("list")
     some = frame.iloc[[7, 3]]
     assert convert(some.to_json(), "a.json") == {**some.to_dict("list"), "index": [7, 3]}
+    named = pd.DataFrame({"n": [1, 2], "t": ["a", None]}, ["ann", "bo"]).to_json()
+    assert convert(named, "a.json") == {"n": [1, 2], "t": ["a", ""], "index": ["ann", "bo"]}
+    assert "the keys are the columns: 'n', 't'" in convert.result["notes"][0]
 
 
 def test_categories_keep_the_type_of_their_values(convert):

@@ -139,6 +139,15 @@ def test_folding_keeps_the_decoded_values(path, tmp_path, record, cause):
     assert_same(H5Dataset(result["path"], "*/x" if cause else "x")[:], H5Dataset(path, "*/x")[:])
 
 
+def test_records_in_different_units_stay_apart(path, tmp_path):
+    with h5py.File(path, "w") as file:
+        for number, units in enumerate(["mV", "V"]):
+            file.create_dataset(f"d{number}/x", data=[1.0]).attrs["units"] = units
+    result = convert_to_h5(path, tmp_path / "out.h5")
+    assert result["keys"] == ["d0/x", "d1/x"]
+    assert "differs in 'units'" in result["notes"][0]
+
+
 def test_numbered_sparse_matrices_are_not_folded(path, tmp_path):
     with h5py.File(path, "w") as file:
         for number in (1, 2):

@@ -40,11 +40,7 @@ _DATE_PARTS = {"%Y": r"\d{4}", "%y": r"\d\d", "%b": "[a-z]{3}", "%B": "[a-z]{3,9
 
 
 class Misfit(ValueError):
-    """Some cell cannot be read in the way that was tried."""
-
-
-class Inexact(Misfit):
-    """A cell holds a number that no type of its column holds exactly."""
+    """Some cell cannot be read exactly in the way that was tried. It may give that cell."""
 
 
 def filled(cells: pa.Array) -> pa.Array:
@@ -56,8 +52,6 @@ def filled(cells: pa.Array) -> pa.Array:
 def has_leading_zeros(cells: pa.Array) -> bool:
     """Whether any cell starts as 007 or 0x7 does, which marks a code and not a quantity."""
     offsets, data = text_buffers(cells)  # A pattern would cost twice as much as reading numbers.
-    if not len(data):
-        return False
     starts = offsets[:-1] + (data.take(offsets[:-1], mode="clip") == ord("-"))
     zeros = starts[(data.take(starts, mode="clip") == ord("0")) & (starts + 1 < offsets[1:])]
     return bool(_AFTER_LEADING_ZERO.take(data.take(zeros + 1)).any())
@@ -92,7 +86,7 @@ def to_numbers(cells: pa.Array, exact: bool = True) -> pa.Array:
         # Past 64 bits, a fraction of zeros marks a float that was printed to a fixed length.
         whole = re.fullmatch(r"(-?\d+)(?:\.0*)?" if abs(number) <= 2**64 else r"(-?\d+)", text)
         if overflows or (exact and whole and int(whole[1]) != number):
-            raise Inexact(text)
+            raise Misfit(text)
     return numbers
 
 
@@ -140,8 +134,8 @@ class Numbers:
     def parse(self, cells: pa.Array) -> pa.Array:
         present = text_buffers(cells)[1].tobytes()
         # Arrow refuses or misreads these, and is itself the judge of cells that lack them.
-        unusual = ",.".replace(self.mark, "") + _MINUS + "+xX"
-        if self.has_thousands or any(character.encode() in present for character in unusual):
+        unusual = ",.".replace(self.mark, "").encode() + b"+xX"
+        if self.has_thousands or not present.isascii() or any(one in present for one in unusual):
             cells = pc.replace_substring(_checked(self, cells), _MINUS, "-")
             cells = pc.replace_substring_regex(cells, f"[+{self.group_marks}]", "")
         if self.mark == ",":
@@ -163,15 +157,18 @@ class Times:
     form: str
 
     def fits(self, cells: pa.Array) -> pa.Array:
-        return pc.or_(self.times(cells).is_valid(), cells.is_null())
+        return pc.or_(self._times(cells).is_valid(), cells.is_null())
 
     def parse(self, cells: pa.Array) -> pa.Array:
-        times = self.times(cells := filled(cells))
+        times = self._times(cells := filled(cells))
         if times.null_count > cells.null_count:
             raise Misfit
         return times
 
-    def times(self, cells: pa.Array) -> pa.Array:
+    def differs_from(self, other: "Times", cells: pa.Array) -> pa.Array:
+        return pc.not_equal(self._times(cells), other._times(cells))
+
+    def _times(self, cells: pa.Array) -> pa.Array:
         """Null where a cell is not a time in this format, or is one that nanoseconds lack."""
         forms, date = [self.form], re.split(" %[HI]", self.form)[0]
         if self.form == "ISO8601":
@@ -203,16 +200,15 @@ class Times:
 Reading = Truths | Numbers | Times
 
 
-def _shape_of(date: str) -> str:
+def _shape_of(date: str) -> re.Pattern[str]:
     """The pattern of the cells that have a date in this format, with or without a clock."""
     part = r"\d\d" if date == "%d.%m.%y" else r"\d\d?"  # 1.2.10 is a version.
     pattern = re.sub("%.", lambda found: _DATE_PARTS.get(found[0], part), date.replace(".", r"\."))
-    return pattern + r"( \d\d?:[\d:.]+( [ap]m)?)?"
+    return re.compile(pattern + r"( \d\d?:[\d:.]+( [ap]m)?)?", re.IGNORECASE)
 
 
 def time_readings(examples: list[str]) -> list[Times]:
     """The readings that have the shape of some of these cells."""
     if any(re.fullmatch(_ISO, text) for text in examples):
         return [Times("ISO8601")]
-    shapes = {date: re.compile(_shape_of(date), re.IGNORECASE) for date in _DATES}
-    return [Times(date) for date, shape in shapes.items() if any(map(shape.fullmatch, examples))]
+    return [Times(date) for date in _DATES if any(map(_shape_of(date).fullmatch, examples))]

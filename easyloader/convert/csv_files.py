@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+import string
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
@@ -19,6 +21,7 @@ from easyloader.convert.streams import Text
 
 #: Also the size of a block, of which Arrow holds a few dozen.
 LONGEST_ROW = 8 << 20
+_TOO_LONG = f"a row longer than the limit of {LONGEST_ROW >> 20} MiB"
 _SAMPLE_LINES, _SCAN_BYTES, _PYTHON_CELLS = 400, 1 << 20, 1 << 18
 #: Each column of each batch has a cost of its own, so a wide table's blocks are joined.
 _COLUMNS_PER_BLOCK, _MOST_JOINED = 100, 3
@@ -45,9 +48,7 @@ class CsvFile(TableFile):
     ) -> None:
         super().__init__(path)
         delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
-        if delimiter is not None and (
-            len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n'
-        ):
+        if delimiter is not None and not re.fullmatch(r'(?!["\r\n])[\x01-\x7f]', delimiter):
             raise ValueError(f"--delimiter must be one ASCII character, not {delimiter!r}")
         # Python's reader stops at cells of 128 KiB, and has only this global setting.
         csv.field_size_limit(max(csv.field_size_limit(), 4 * LONGEST_ROW))
@@ -60,10 +61,8 @@ class CsvFile(TableFile):
                 break
         is_tsv = {".tsv", ".tab"} & {suffix.lower() for suffix in path.suffixes}
         delimiter = delimiter or csv_layout.find_delimiter(top, "\t" if is_tsv else ",")
-        self._lay_out(top, delimiter, quoted=True)
-        self._has_quotes = any(b'"' in block for block in self._blocks())
-        if self._has_quotes and self._are_quotes_text():
-            self._has_quotes = False
+        self._lay_out(top, delimiter, quoted=any(b'"' in block for block in self._blocks()))
+        if self._dialect.quoted and self._are_quotes_text():
             self._lay_out(top, delimiter, quoted=False)
         self._name_columns()
         # Python's csv module on Windows may end each row with \r\r\n, which leaves no value out.
@@ -80,7 +79,7 @@ class CsvFile(TableFile):
         if self._no_header:
             header = Row(0, header.first - 1, [""] * len(header.cells))
         elif self._skip_rows is None:
-            bare_commas = delimiter == "," and '"' not in "".join(top)
+            bare_commas = delimiter == "," and not quoted
             self._titles, header = csv_layout.find_header(rows, bare_commas)
         self._header, self._lines_above = header.cells, header.last
         if {cell[:1] for cell in header.cells[1:]} == {" "}:
@@ -135,16 +134,13 @@ class CsvFile(TableFile):
         self.notes.append(f"quotes were kept as text, since {fault}")
         return True
 
-    def _too_long(self) -> ValueError:
-        return ValueError(f"{self.path} has a row longer than the limit of {LONGEST_ROW >> 20} MiB")
-
     def _lines(self) -> Iterator[str]:
         """The file's lines, with those above the data left blank."""
         with self._text.open() as stream:
             text = io.TextIOWrapper(stream, "utf-8", newline="")
             for number, line in enumerate(iter(lambda: text.readline(LONGEST_ROW), "")):
                 if len(line) == LONGEST_ROW:
-                    raise self._too_long()
+                    raise ValueError(f"{self.path} has {_TOO_LONG}")
                 yield "\n" if number < self._lines_above else line
 
     def _rows(self) -> Iterator[Row]:
@@ -183,7 +179,7 @@ class CsvFile(TableFile):
     def _read(self) -> Iterator[list[pa.Array]]:
         """By Arrow, but for what it cannot tell: a quote after a space, or "" from a blank line."""
         done = 0
-        if not (self._dialect.spaced and self._has_quotes):
+        if not (self._dialect.spaced and self._dialect.quoted):
             for columns in self._read_by_arrow():
                 if len(columns) == 1 and _blank_rows(columns).true_count:
                     break
@@ -198,19 +194,14 @@ class CsvFile(TableFile):
             yield [pa.array(cells, pa.string()) for cells in zip(*some, strict=True)]
 
     def _read_by_arrow(self) -> Iterator[list[pa.Array]]:
-        delimiter = self._dialect.delimiter
+        delimiter, quoted, _ = self._dialect
+        blank = delimiter + string.whitespace
         reading = pyarrow.csv.ReadOptions(
             block_size=LONGEST_ROW, skip_rows=self._lines_above, column_names=self._names
         )
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=delimiter,
-            quote_char='"' if self._has_quotes else False,
-            newlines_in_values=self._has_quotes,
-            ignore_empty_lines=not self._blank_is_missing,
-            invalid_row_handler=lambda row: (
-                "error" if row.text.replace(delimiter, "").strip() else "skip"
-            ),
-        )
+        parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char='"' if quoted else False)
+        parsing.newlines_in_values, parsing.ignore_empty_lines = quoted, not self._blank_is_missing
+        parsing.invalid_row_handler = lambda row: "error" if row.text.strip(blank) else "skip"
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._names, pa.string()))
         joined = min(len(self._names) // _COLUMNS_PER_BLOCK + 1, _MOST_JOINED)
         try:
@@ -220,7 +211,6 @@ class CsvFile(TableFile):
                     table = pa.Table.from_batches(some).combine_chunks()
                     yield from (batch.columns for batch in table.to_batches())
         except pa.ArrowInvalid as error:
-            if "straddl" in str(error):
-                raise self._too_long() from None
-            if sum(1 for _ in self._rows()):  # This names a faulty line. Arrow refuses no rows too.
-                raise
+            # Python names a faulty line if there is one. Arrow also refuses a lone header.
+            if sum(1 for _ in self._rows()):
+                raise ValueError(f"{self.path} may have {_TOO_LONG}: {error}") from None

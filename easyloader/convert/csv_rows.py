@@ -48,10 +48,8 @@ class Dialect(NamedTuple):
 
     def joining_quote(self, lines: Iterable[str], width: int) -> int | None:
         """The first line that leaves a quote open, if every line would be a whole row by itself."""
-        opening, found = (
-            re.compile(f'(^|{re.escape(self.delimiter)}){" *" if self.spaced else ""}"'),
-            None,
-        )
+        found, space = None, " *" if self.spaced else ""
+        opening = re.compile(f'(^|{re.escape(self.delimiter)}){space}"')
         for number, line in enumerate(lines, 1):
             if line.count(self.delimiter) != width - 1 and line.strip():
                 return None

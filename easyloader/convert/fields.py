@@ -5,6 +5,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path as FilePath
 from typing import IO, Any, NamedTuple
 
@@ -19,9 +20,6 @@ Path = tuple[str, ...]
 
 _TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
 _BINARY_TYPES = pa.binary(), pa.large_binary(), pa.binary_view()
-_LIST_TYPES = (
-    pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType,
-)  # fmt: skip
 
 
 def name_of(path: Path) -> str:
@@ -34,19 +32,15 @@ def unheld(name: str, problem: object) -> ValueError:
     return ValueError(f"{problem}; {advice}")
 
 
-def unevenly_nested(name: str) -> ValueError:
-    return ValueError(
-        f"column {name!r} is not nested alike in all records; pass --dtype {name}=str to keep it "
-        "as JSON"
-    )
-
-
 class Piece(NamedTuple):
     """One field of one batch of rows."""
 
     #: The length of each list, from the outermost level in.
     levels: list[Array]
     values: pa.Array
+
+
+Pieces = Iterator[tuple[Path, Piece]]
 
 
 class Batch(NamedTuple):
@@ -83,59 +77,59 @@ class TableFile(ABC):
         """Where a row is in the source, such as "line 7"."""
         return f"record {row + 1}"
 
+    def unevenly_nested(self, name: str) -> ValueError:
+        advice = f"pass --dtype {name}=str to keep it as JSON"
+        return ValueError(f"column {name!r} is not nested alike in all records; {advice}")
+
     def require_few_columns(self, count: int) -> None:
         if count > self.most_columns:
             raise ValueError(f"{self.path} has more columns than the limit of {self.most_columns}")
 
 
-def flatten(
-    array: pa.Array, path: Path, as_text: Collection[str], levels: tuple[Array, ...] = ()
-) -> Iterator[tuple[Path, Piece]]:
+def flatten(array: pa.Array, path: Path, as_text: Collection[str], *levels: Array) -> Pieces:
     """The fields within a column. Those named in ``as_text`` stay whole, as JSON."""
     kind = array.type
-    if isinstance(kind, pa.BaseExtensionType):
+    is_kept = name_of(path) in as_text
+    if getattr(kind, "extension_name", None) == "pandas.period":
+        yield path, Piece(list(levels), pa.array(array.to_pandas().dt.start_time))
+    elif isinstance(kind, pa.BaseExtensionType):
         storage = array.storage
         is_tensor = isinstance(kind, pa.FixedShapeTensorType) and not array.null_count
         if is_tensor and list(kind.permutation or ()) == sorted(kind.permutation or ()):
             storage = storage.flatten()
             for size in reversed(kind.shape):
                 storage = pa.FixedSizeListArray.from_arrays(storage, size)
-        yield from flatten(storage, path, as_text, levels)
+        yield from flatten(storage, path, as_text, *levels)
     elif pa.types.is_dictionary(kind):
-        yield from flatten(array.dictionary_decode(), path, as_text, levels)
-    elif pa.types.is_nested(kind) and name_of(path) in as_text:
-        texts = [
-            None if item is None else json.dumps(item, ensure_ascii=False, default=str)
-            for item in array.to_pylist()
-        ]
+        yield from flatten(array.dictionary_decode(), path, as_text, *levels)
+    elif is_kept and pa.types.is_nested(kind):
+        dump = partial(json.dumps, ensure_ascii=False, default=str)
+        texts = [None if item is None else dump(item) for item in array.to_pylist()]
         yield path, Piece(list(levels), pa.array(texts, pa.string()))
-    elif name_of(path) in as_text and kind in _BINARY_TYPES:
+    elif kind in _TEXT_TYPES or (is_kept and kind in _BINARY_TYPES):
         yield path, Piece(list(levels), array.cast(pa.string()))
     elif pa.types.is_struct(kind):
         for field, child in zip(kind, array.flatten(), strict=True):
-            yield from flatten(child, (*path, field.name), as_text, levels)
+            yield from flatten(child, (*path, field.name), as_text, *levels)
     elif pa.types.is_map(kind):
         pairs = pa.list_(pa.struct([kind.key_field, kind.item_field]))
-        yield from flatten(array.cast(pairs), path, as_text, levels)
-    elif isinstance(kind, _LIST_TYPES):
+        yield from flatten(array.cast(pairs), path, as_text, *levels)
+    elif hasattr(kind, "value_type"):  # A list of any kind.
         lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
-        yield from flatten(array.flatten(), path, as_text, (*levels, lengths))
+        yield from flatten(array.flatten(), path, as_text, *levels, lengths)
     elif kind in _BINARY_TYPES or pa.types.is_fixed_size_binary(kind):
         offsets, data = text_buffers(array.cast(pa.binary()).fill_null(b""))
         lengths = np.diff(offsets).astype(np.int64)
         yield path, Piece([*levels, lengths], pa.array(data[offsets[0] : offsets[-1]]))
-    elif kind in _TEXT_TYPES:
-        yield path, Piece(list(levels), array if kind == pa.string() else array.cast(pa.string()))
     else:
-        is_typed = array.null_count < len(array) or pa.types.is_primitive(kind)
-        yield path, Piece(list(levels), array if is_typed else pa.nulls(len(array)))
+        yield path, Piece(list(levels), array)
 
 
 def text_buffers(cells: pa.Array) -> tuple[Array, Array]:
     """The offsets of strings, and the bytes that they point into."""
     _, offsets, data = cells.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, cells.offset * 4)
-    return bounds, np.frombuffer(data or b"", np.uint8)
+    return bounds, np.frombuffer(data or b"\0", np.uint8)
 
 
 class Spool:
@@ -177,6 +171,17 @@ class Field:
     @property
     def rows(self) -> int:
         return sum(self._spool.batches)
+
+    def survey(self) -> tuple[tuple[Any, ...], bool]:
+        """The shape of a row, with None for a size that varies, and whether a value is missing."""
+        if not self.depth:
+            return (), self.count < self.rows
+        sizes, has_gaps = [set[int]() for _ in range(self.depth)], False
+        for levels, values in self.pieces():
+            has_gaps |= values.null_count > 0
+            for found, lengths in zip(sizes, levels, strict=True):
+                found.update(np.unique(lengths).tolist())
+        return tuple(min(one, default=0) if len(one) < 2 else None for one in sizes), has_gaps
 
     def add(self, batch: int, piece: Piece) -> None:
         levels, values = piece

@@ -51,10 +51,10 @@ def _depths(text: bytes) -> tuple[Ints, Ints]:
 class Block(NamedTuple):
     #: Whole records, with only space between them.
     text: bytes
-    #: How many records came before.
+    #: How many records came before, and how many its commas or its brackets promise.
     first: int
-    #: For part of a list, how many records its commas promise.
-    records: int | None
+    records: int
+    in_list: bool
 
 
 class Cutter:
@@ -106,10 +106,11 @@ class Cutter:
                     )
                 size = min(4 * size, LONGEST_RECORD)
                 continue
-            stop, records = (cuts[-1] + 1, len(cuts)) if end is None else (end, len(cuts) + 1)
+            stop = cuts[-1] + 1 if end is None else end
+            records = len(cuts) + 1 if in_list and end is not None else len(cuts)
             del self._buffer[:stop]
             if (block := codes[:stop].tobytes()) and not block.isspace():
-                yield Block(block, first, records if in_list else None)
+                yield Block(block, first, records, in_list)
             size, first = min(2 * size, _LARGEST_BLOCK), first + records
 
     def lists(self) -> Iterator[str]:

@@ -7,7 +7,7 @@ field that is mixed or too large as they are written, to be judged as cells of C
 import json
 import re
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path as FilePath
 from typing import Any
@@ -17,29 +17,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from easyloader.convert.cells import Inexact, to_numbers
-from easyloader.convert.fields import (
-    Batch,
-    Path,
-    Piece,
-    TableFile,
-    flatten,
-    name_of,
-    unevenly_nested,
-)
+from easyloader.convert.cells import Misfit, to_numbers
+from easyloader.convert.fields import Batch, Path, Piece, Pieces, TableFile, flatten, name_of
 from easyloader.convert.json_blocks import LONGEST_RECORD, Block, Cutter, nan_as_null
+from easyloader.convert.names import unique_names
 from easyloader.convert.streams import Text
 from easyloader.errors import listing
-from easyloader.prefetch import Prefetcher
-from easyloader.threads import usable_cores
 
-_BATCH_VALUES, _SERIAL_BLOCKS, _LISTED_KEYS = 1 << 17, 4, 20
+_BATCH_VALUES, _LISTED_KEYS = 1 << 17, 20
 #: How far into a .json file its first value must end for the file to be taken as JSON Lines.
 _LONGEST_MISNAMED = 1 << 22
 _NOT_SPACE = re.compile(r"\S")
 #: How pandas starts by default: a column's name, then a row's number.
 _COLUMNS = re.compile(rb'\{\s*"(?:[^"\\]|\\.)*"\s*:\s*\{\s*"-?\d+"\s*:')
 _AS_RECORDS = 'have pandas save it with orient="records"'
+_ANY_LAYOUT = pyarrow.json.ParseOptions(newlines_in_values=True)
 #: Before version 27, Arrow drops the nulls that start a list, which shifts all later values.
 _DROPS_NULLS = int(pa.__version__.split(".")[0]) < 27
 _LEADING_NULL = re.compile(rb"\[\s*null")
@@ -104,12 +96,12 @@ class JsonFile(TableFile):
             cutter = Cutter(stream)
             head = cutter.head()
             if self._key is None and self._is_series(cutter, head[:1]):
-                yield from self._parse_all(cutter.blocks(in_list=False))
+                yield from map(self._parse, cutter.blocks(in_list=False))
                 return
             if self._key is not None or not _COLUMNS.match(head):
                 for key in islice(cutter.lists(), _LISTED_KEYS if self._key is None else None):
                     if key == self._key or (self._key is None and not lists):
-                        yield from self._parse_all(cutter.blocks(in_list=True))
+                        yield from map(self._parse, cutter.blocks(in_list=True))
                     lists.append(key)
         if self._key is not None:
             if self._key not in lists:
@@ -149,28 +141,19 @@ class JsonFile(TableFile):
             if not is_numbered and len(_kinds(column.values())) > 1:
                 raise ValueError(f"keys such as {name!r} may be rows or columns; {_AS_RECORDS}")
         self.notes.append(f"as pandas writes them, the keys are the columns: {listing(columns)}")
-        values = {name: list(column.values()) for name, column in columns.items()}
+        names, values = list(columns), [column.values() for column in columns.values()]
         if index != list(map(str, range(len(index)))):
-            name = "index"
-            while name in values:
-                name += "_"
-            values[name] = list(map(str.encode, index)) if is_numbered else index
-        records = (
-            dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)
-        )
+            names.append(unique_names([*names, "index"], self.notes)[-1])
+            values.append(map(str.encode, index) if is_numbered else index)
+        records = (dict(zip(names, row, strict=True)) for row in zip(*values, strict=True))
         while some := list(islice(records, _BATCH_VALUES // len(values) + 1)):
             yield self._python_batch(some)
 
-    def _parse_all(self, blocks: Iterator[Block]) -> Iterator[Batch]:
-        # The first few come one by one, so that too many keys are refused before threads add more.
-        yield from map(self._parse, islice(blocks, _SERIAL_BLOCKS))
-        with closing(Prefetcher(usable_cores())) as prefetcher:
-            yield from (batch for _, batch in prefetcher.map(self._parse, blocks, usable_cores()))
-
     def _parse(self, block: Block) -> Batch:
         text = nan_as_null(block.text)
-        batch = self._arrow_batch(text) or self._python_batch(_decoded(text.decode(), block.first))
-        if block.records not in (None, batch.rows):
+        if (batch := self._arrow_batch(text)) is None or batch.rows != block.records:
+            batch = self._python_batch(_decoded(text.decode(), block.first))
+        if block.in_list and batch.rows != block.records:
             raise ValueError(f"in {self.path}, a comma between records is missing or left over")
         return batch
 
@@ -178,18 +161,13 @@ class JsonFile(TableFile):
         """None where Arrow would refuse or change a value."""
         if self.untyped or (_DROPS_NULLS and _LEADING_NULL.search(text)):
             return None
+        one_block = pyarrow.json.ReadOptions(block_size=len(text) + 1)
         try:
-            table = pyarrow.json.read_json(
-                pa.BufferReader(text),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-                pyarrow.json.ParseOptions(newlines_in_values=True),
-            )
+            table = pyarrow.json.read_json(pa.BufferReader(text), one_block, _ANY_LAYOUT)
             table.validate(full=True)  # Some versions do not check that text is UTF-8.
         except pa.ArrowInvalid:
             return None
-        pieces = {}
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            pieces.update(flatten(column.combine_chunks(), (name,), ()))
+        pieces = dict(flatten(table.to_struct_array().combine_chunks(), (), ()))
         for path, (_, values) in pieces.items():
             if pa.types.is_timestamp(values.type) and name_of(path) in self.wanted:
                 return None
@@ -202,9 +180,7 @@ class JsonFile(TableFile):
         records = [one if isinstance(one, dict | None) else {"value": one} for one in values]
         return Batch(len(records), dict(self._pieces(records, (), [])) if any(records) else {})
 
-    def _pieces(
-        self, values: list[Any], path: Path, levels: list[Any]
-    ) -> Iterator[tuple[Path, Piece]]:
+    def _pieces(self, values: list[Any], path: Path, levels: list[Any]) -> Pieces:
         """The fields within some values that ``_DECODER`` gave, as ``flatten`` gives Arrow's."""
         name, kinds = name_of(path), _kinds(values)
         if name in self.whole or not kinds & {dict, list}:
@@ -220,7 +196,7 @@ class JsonFile(TableFile):
                 inner = [one.get(key) if one else None for one in values]
                 yield from self._pieces(inner, (*path, key), levels)
         else:
-            raise unevenly_nested(name)
+            raise self.unevenly_nested(name)
 
     def _array(self, name: str, values: list[Any], kinds: set[type]) -> pa.Array:
         is_typed = name not in self.untyped
@@ -233,7 +209,7 @@ class JsonFile(TableFile):
         except UnicodeEncodeError as error:
             raise ValueError(f"the text {error.object!a:.80} has half a surrogate pair") from None
         if is_typed and kinds == {bytes}:
-            with suppress(Inexact):
+            with suppress(Misfit):
                 return to_numbers(texts)
         if kinds != {str}:
             self.untyped.add(name)

@@ -11,23 +11,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from easyloader.convert import cells
-from easyloader.convert.cells import (
-    Inexact,
-    Misfit,
-    Numbers,
-    Reading,
-    Times,
-    filled,
-    has_leading_zeros,
-)
+from easyloader.convert.cells import Numbers, Reading, Times
 from easyloader.convert.fields import Field, TableFile, unheld
-from easyloader.errors import listing
 from easyloader.prefetch import Prefetcher
 from easyloader.threads import usable_cores
 
@@ -36,24 +26,16 @@ _NEARLY_ALL = 0.95
 #: A column of text in which this share reads as numbers is worth a note.
 _MANY = 0.2
 _SLICE_CELLS, _EXAMPLES = 8192, 20
-_DECIMAL_OPTION = "--decimal . or --decimal ,"
+_DECIMAL = "pass --decimal . or --decimal ,"
 #: Digits with marks between them, and perhaps a unit.
 _LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,'\u2019\s]*\W?")
-
-#: Marks some of the filled cells that it is given.
-Test = Callable[[pa.Array], pa.Array]
-
-
-class _Cell(NamedTuple):
-    row: int
-    text: str
 
 
 def _slices(field: Field) -> Iterator[pa.Array]:
     """A field's filled cells, a few at a time, so that a search can end early."""
     for piece in field.pieces():
         for start in range(0, len(piece.values), _SLICE_CELLS):
-            yield filled(piece.values[start : start + _SLICE_CELLS].cast(pa.string()))
+            yield cells.filled(piece.values[start : start + _SLICE_CELLS].cast(pa.string()))
 
 
 def _examples(field: Field) -> list[str]:
@@ -61,18 +43,14 @@ def _examples(field: Field) -> list[str]:
     return list(islice((text for texts in some for text in texts), _EXAMPLES))
 
 
-def _find(field: Field, test: Test) -> _Cell | None:
-    """The first filled cell that passes a test."""
+def _find(field: Field, test: Callable[[pa.Array], pa.Array]) -> tuple[int, str] | None:
+    """The row and the text of the first filled cell that a test marks."""
     before = 0
     for texts in _slices(field):
         if (position := pc.index(test(texts), True).as_py()) >= 0:
-            return _Cell(field.row_of(before + position), texts[position].as_py())
+            return field.row_of(before + position), texts[position].as_py()
         before += len(texts)
     return None
-
-
-def _differing(one: Times, other: Times, texts: pa.Array) -> pa.Array:
-    return pc.not_equal(one.times(texts), other.times(texts))
 
 
 def _tally(field: Field, reading: Reading, most_strays: float) -> tuple[float, int]:
@@ -134,47 +112,38 @@ class Interpreter:
     def _parse(self, field: Field) -> tuple[Reading | None, Field]:
         """The first reading that fits every cell and what it gives, or else the field as it is."""
         for reading in self._readings(field):
-            with suppress(Misfit):
+            with suppress(cells.Misfit):
                 return reading, field.mapped(reading.parse)
         return None, field
 
-    def _at(self, cell: _Cell) -> str:
-        return f"{cell.text!r:.80} at {self.table.locate(cell.row)}"
+    def _has(self, field: Field, cell: tuple[int, str]) -> str:
+        return f"column {field.name!r} has {cell[1]!r:.80} at {self.table.locate(cell[0])}"
 
     def _require_one_order(self, field: Field, one: Times) -> None:
         """Refuse dates such as 01/02/2020, unless another cell rules out one of their readings."""
         for other in self._readings(field):
             if not isinstance(other, Times) or other == one or _tally(field, other, 0)[1]:
                 continue
-            if cell := _find(field, partial(_differing, one, other)):
+            if cell := _find(field, partial(one.differs_from, other)):
                 raise ValueError(
-                    f"column {field.name!r} has {self._at(cell)}, where day and month, or day and "
-                    f"year, cannot be told apart; pass --dtype '{field.name}={one.form}', "
+                    f"{self._has(field, cell)}, where day and month, or day and year, cannot be "
+                    f"told apart; pass --dtype '{field.name}={one.form}', "
                     f"--dtype '{field.name}={other.form}' or --dtype '{field.name}=str'"
                 )
 
     def _require_one_mark(self, fractional: list[tuple[Field, Numbers]]) -> None:
         """Refuse two decimal marks in a table, and one that might everywhere part thousands."""
-        shown, unsure = {".": list[str](), ",": list[str]()}, {}
-        for field, reading in fractional:
-            mark = reading.mark
-            if cell := _find(field, partial(pc.match_substring, pattern=mark)):
-                if mark not in self.table.doubtful_marks or _find(field, reading.has_plain_decimal):
-                    shown[mark].append(field.name)
-                unsure.setdefault(mark, (field.name, cell))
-        if shown["."] and shown[","]:
-            raise ValueError(
-                f"column {shown[','][0]!r} seems to have decimal commas, but {shown['.'][0]!r} "
-                f"points; pass {_DECIMAL_OPTION}"
-            )
-        for mark, (name, cell) in unsure.items():
-            if not shown[mark]:
-                raise ValueError(
-                    f"column {name!r} has {self._at(cell)}, whose mark may be decimal or part "
-                    f"thousands; pass {_DECIMAL_OPTION}"
-                )
-        if commas := shown[","]:
-            self.table.notes.append(f"the comma was read as the decimal mark in {listing(commas)}")
+        firsts = {}
+        for field, one in fractional:
+            has_mark = partial(pc.match_substring, pattern=one.mark)
+            if one.mark not in firsts and (cell := _find(field, has_mark)):
+                firsts[one.mark] = field, cell
+        is_plain = any(_find(field, one.has_plain_decimal) for field, one in fractional)
+        if len(firsts) > 1 or (not is_plain and firsts.keys() & set(self.table.doubtful_marks)):
+            found = " and ".join(self._has(*first) for first in firsts.values())
+            raise ValueError(f"{found}, where a mark may be decimal or part thousands; {_DECIMAL}")
+        if "," in firsts:
+            self.table.notes.append("the comma was read as the decimal mark")
 
     def _explain(self, field: Field) -> None:
         """Refuse a field that no reading fits, or note why it is text if it looks like more."""
@@ -183,30 +152,28 @@ class Interpreter:
         tallies = {one: _tally(field, one, most_strays) for one in self._readings(field)}
         best = max(tallies, key=lambda one: tallies[one][0], default=cells.Truths())
         share, strays = tallies.get(best, (0, 0))
-        is_code = (
-            share and isinstance(best, Numbers) and any(map(has_leading_zeros, _slices(field)))
-        )
-        is_near = is_required or (share > 0 and not is_code)
-        stray = _find(field, lambda texts: pc.invert(best.fits(texts))) if is_near else None
-        if is_near and stray is None:  # Every cell is a number, so this finds one too large.
+        is_mistake = is_required or (share > 0 and strays == 1) or share >= _NEARLY_ALL
+        is_near = is_mistake or share >= _MANY
+        if is_near and isinstance(best, Numbers) and not is_required:
+            is_near = not any(map(cells.has_leading_zeros, _slices(field)))
+        if not is_near:
+            if text := next(filter(_LIKE_A_NUMBER.fullmatch, _examples(field)), None):
+                advice = self._advice(name, text)
+                self.table.notes.append(f"column {name!r} is left as text, as {text!r:.80}{advice}")
+        elif stray := _find(field, lambda texts: pc.invert(best.fits(texts))):
+            row, text = stray
+            place, advice = self.table.locate(row), self._advice(name, text)
+            if row < 3 and strays == 1 and "line" in place:
+                advice += "; if that line is the header, pass --skip-rows"
+            found = f"holds {best.noun}s, but {place} has {text!r:.80}{advice}"
+            if is_mistake and strays <= most_strays:
+                raise ValueError(f"column {name!r} {found}; to keep it, pass --dtype {name}=str")
+            self.table.notes.append(f"column {name!r} is left as text: it {found}")
+        else:  # Every cell is a number, so parsing stops at one that is too large.
             try:
                 field.mapped(best.parse)
-            except Inexact as error:
+            except cells.Misfit as error:
                 raise unheld(name, f"column {name!r} holds {error}, which no type holds") from None
-        elif stray and (is_required or strays == 1 or share >= _MANY):
-            found = f"holds {best.noun}s, but {self.table.locate(stray.row)} has {stray.text!r:.80}"
-            advice = self._advice(name, stray.text)
-            if stray.row < 3 and strays == 1 and "line" in self.table.locate(stray.row):
-                advice += "; if that line is the header, pass --skip-rows"
-            if is_required or strays == 1 or (strays <= most_strays and share >= _NEARLY_ALL):
-                raise ValueError(
-                    f"column {name!r} {found}; mend it, or keep the column as text with "
-                    f"--dtype {name}=str{advice}"
-                )
-            self.table.notes.append(f"column {name!r} is left as text: it {found}{advice}")
-        elif text := next(filter(_LIKE_A_NUMBER.fullmatch, _examples(field)), None):
-            advice = self._advice(name, text)
-            self.table.notes.append(f"column {name!r} is left as text, as {text!r:.80}{advice}")
 
     def _advice(self, name: str, text: str) -> str:
         """The option that would have a cell read as a number, if there is one."""
@@ -216,4 +183,4 @@ class Interpreter:
             return ""
         if self.decimal:
             return f"; {text!r:.80} does not fit --decimal {self.decimal}"
-        return f"; if its marks part thousands, pass {_DECIMAL_OPTION}"
+        return f"; if its marks part thousands, {_DECIMAL}"

@@ -1,6 +1,5 @@
 """Parquet, whose columns already have types: one file, or a folder of them read end to end."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -54,21 +54,6 @@ def _batches_of(path: Path) -> Iterator[pa.RecordBatch]:
             yield from file.iter_batches(max(1, min(rows, _MOST_ROWS)))
 
 
-def _without_periods(field: pa.Field, values: pa.Array) -> pa.Array:
-    """pandas stores a period as a count, which is given here as the time at which it starts."""
-    metadata = field.metadata or {}
-    if getattr(field.type, "extension_name", None) == "pandas.period":
-        frequency, values = field.type.freq, values.storage
-    elif metadata.get(b"ARROW:extension:name") == b"pandas.period":  # pandas has not registered it.
-        frequency = json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
-    else:
-        return values
-    import pandas as pd
-
-    counts = values.fill_null(pd.NaT.value).to_numpy()
-    return pa.array(pd.arrays.PeriodArray(counts, dtype=pd.PeriodDtype(frequency)).to_timestamp())
-
-
 def _require_float_holds(name: str, decimals: pa.Array) -> None:
     """Raise if float64 would not give back the digits of one of these decimals, given as text."""
     digits = pc.ascii_trim(pc.replace_substring(decimals, ".", ""), "-0")
@@ -91,6 +76,7 @@ def _partition(name: str) -> dict[str, str]:
 class ParquetFile(TableFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        pa.array(pd.PeriodIndex([], freq="D").array)  # This has pandas teach Arrow its periods.
         self._files: dict[Path, dict[str, str]] = {path: {}}
         if path.is_dir():
             # Spark and Delta Lake keep their own records under names that start with "_".
@@ -126,8 +112,7 @@ class ParquetFile(TableFile):
             for batch in _batches_of(path):
                 self._done += len(batch)
                 columns = {key: pa.repeat(value, len(batch)) for key, value in partition.items()}
-                own = map(_without_periods, batch.schema, batch.columns)
-                columns |= dict(zip(batch.schema.names, own, strict=True))
+                columns |= dict(zip(batch.schema.names, batch.columns, strict=True))
                 pieces = {
                     field: Piece(levels, self._without_decimals(name_of(field), values))
                     for name, column in columns.items()

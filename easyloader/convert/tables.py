@@ -6,6 +6,7 @@ from all of its cells, and only then, when shapes and types are known, is anythi
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path as FilePath
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ import pyarrow as pa
 from easyloader.columns.arrays import ArrayColumn
 from easyloader.columns.base import Array, Kind
 from easyloader.columns.composed import Stacked
-from easyloader.convert.fields import Field, Path, Spool, TableFile, name_of, unevenly_nested
+from easyloader.convert.fields import Field, Path, Spool, TableFile, name_of
 from easyloader.convert.meaning import Interpreter
 from easyloader.convert.names import columns_named, keys_for
 from easyloader.convert.outputs import Codes, Output, family
@@ -32,16 +33,13 @@ def _wanted_type(name: str, given: Any) -> Any:
         return str
     if isinstance(given, str) and ("%" in given or given == _CATEGORY):
         return given
-    try:
-        dtype = np.dtype(given)
-    except (TypeError, ValueError, SyntaxError):
-        dtype = None
-    if dtype is None or dtype.kind not in "biuf":
-        raise ValueError(
-            f"--dtype {name}={given} must be str, category, a numeric type such as float32, "
-            f"or a date format such as %d/%m/%Y"
-        )
-    return dtype
+    with suppress(TypeError, ValueError, SyntaxError):
+        if np.dtype(given).kind in "biuf":
+            return np.dtype(given)
+    raise ValueError(
+        f"--dtype {name}={given} must be str, category, a numeric type such as float32, "
+        f"or a date format such as %d/%m/%Y"
+    )
 
 
 def _spooled(table: TableFile, file: IO[bytes], progress: Progress) -> list[Field]:
@@ -59,7 +57,7 @@ def _spooled(table: TableFile, file: IO[bytes], progress: Progress) -> list[Fiel
     parents = {path[:depth] for path in fields for depth in range(1, len(path))}
     for path, field in fields.items():
         if (field.count and path in parents) or field.value_depths - {field.depth}:
-            raise unevenly_nested(field.name)
+            raise table.unevenly_nested(field.name)
     return [field for path, field in fields.items() if path not in parents]
 
 
@@ -88,7 +86,7 @@ def _with_nan(output: Output) -> Iterator[Array]:
         yield block if output.gap is None else np.where(block == MISSING_TIME, np.nan, block)
 
 
-def _write_stack(writer: Writer, key: str, rows: int, outputs: list[Output], wanted: Any) -> None:
+def _write_stack(writer: Writer, key: str, outputs: list[Output], wanted: Any) -> Any:
     for output in outputs:
         if output.spec.kind is not Kind.NUMBERS:
             raise ValueError(f"--stack needs numbers, but {output.name} is {output.spec}")
@@ -98,12 +96,12 @@ def _write_stack(writer: Writer, key: str, rows: int, outputs: list[Output], wan
             raise ValueError(f"{output.name} has missing times; pass --dtype {key}=float64 for NaN")
     if wanted is str or isinstance(wanted, str):
         raise ValueError(f"--dtype {key} must be a numeric type, since it is a matrix")
-    empty = [
+    empty = (
         ArrayColumn(one.name, np.empty((0, *one.spec.shape), one.spec.dtype)) for one in outputs
-    ]
-    stacked = Stacked(empty, wanted)
+    )
+    stacked = Stacked(list(empty), wanted)
     blocks = map(stacked.join, zip(*map(_with_nan, outputs), strict=True))
-    writer.write(key, rows, stacked.spec, blocks)
+    return writer.write(key, outputs[0].rows, stacked.spec, blocks)
 
 
 def write_table(
@@ -116,7 +114,7 @@ def write_table(
     wanted = {name: _wanted_type(name, given) for name, given in dtype.items()}
     table.wanted = {name: kind for name, kind in wanted.items() if name not in stack}
     table.whole = {name for name, kind in table.wanted.items() if kind is str}
-    table.untyped |= table.whole | {name for name, kind in wanted.items() if "%" in str(kind)}
+    table.untyped |= table.whole | {name for name, kind in table.wanted.items() if "%" in str(kind)}
     # Beside the target, since the system's temporary folder may be in memory.
     folder = FilePath(writer.file.filename).parent
     with tempfile.TemporaryFile(dir=folder) as file:
@@ -130,24 +128,18 @@ def write_table(
         paths = {name_of(path): path for path in outputs}
         stacks = {name: columns_named(given, list(paths)) for name, given in stack.items()}
         stacked = dict.fromkeys(name for names in stacks.values() for name in names)
-        if unknown := [
-            name for name in (*stacked, *wanted.keys() - stack.keys()) if name not in paths
-        ]:
-            raise ValueError(
-                f"there is no column {unknown[0]!r} in {table.path}, which has {listing(paths)}"
-            )
+        for name in (*stacked, *table.wanted):
+            if name not in paths:
+                raise ValueError(f"{table.path} has no column {name!r}, only {listing(paths)}")
         alone = [path for path in outputs if name_of(path) not in stacked]
         if clashes := [name for name in stack if any(path[0] == name for path in alone)]:
             raise ValueError(f"--stack {clashes[0]} has the name of a column that it leaves out")
         keys = keys_for([*((name,) for name in stack), *alone], writer.notes)
-        rows = next(iter(outputs.values())).rows
         for name, names in stacks.items():
-            _write_stack(
-                writer, keys[name,], rows, [outputs[paths[one]] for one in names], wanted.get(name)
-            )
-            writer.file[keys[name,]].attrs["columns"] = list(names)
+            parts = [outputs[paths[one]] for one in names]
+            _write_stack(writer, keys[name,], parts, wanted.get(name)).attrs["columns"] = names
         for number, path in enumerate(alone):
             writer.progress("writing", number, len(alone))
-            output = outputs[path]
-            node = writer.write(keys[path], rows, output.spec, output.blocks(), output.row_bytes)
+            output, blocks = outputs[path], outputs[path].blocks()
+            node = writer.write(keys[path], output.rows, output.spec, blocks, output.row_bytes)
             output.mark(node, writer.notes)

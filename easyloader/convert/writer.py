@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,11 @@ from h5py import h5f, h5p
 from easyloader.columns.base import Array, Kind, Spec
 from easyloader.convert.foreign import creation_settings
 from easyloader.errors import listing, require
-from easyloader.prefetch import Prefetcher
 from easyloader.storage.hdf5.writing import write_members, write_rows, write_variable_rows
 
 #: Small enough that a window holds thousands, large enough to decode at full speed.
 _CHUNK_BYTES = 1 << 17
-_WRITE_BYTES, _SYNC_BYTES = 1 << 19, 1 << 25
+_WRITE_BYTES = 1 << 19
 #: Below this, the index of a chunked dataset costs about what compressing it saves.
 _COMPRESSIBLE_BYTES = 1 << 13
 _PLUGINS = {"zstd": "Zstd", "lz4": "LZ4", "blosc": "Blosc"}
@@ -59,29 +58,8 @@ def _joined(blocks: Iterable[Array], chunk_rows: int) -> Iterator[Array]:
         yield np.concatenate(waiting, dtype=waiting[0].dtype)
 
 
-def _tile(row: Array) -> tuple[int, ...]:
-    """A chunk that is as near a cube as the row allows, so that a patch decodes little else."""
-    shape = list(row.shape)
-    while math.prod(shape) * row.itemsize > _CHUNK_BYTES and max(shape) > 1:
-        longest = shape.index(max(shape))
-        shape[longest] = (shape[longest] + 1) // 2
-    return tuple(shape)
-
-
-def _sync(path: str) -> None:
-    with open(path, "r+b") as file:
-        os.fsync(file)
-
-
 class Writer:
-    def __init__(
-        self,
-        file: h5py.File,
-        compression: Mapping[str, Any],
-        progress: Progress,
-        syncing: Prefetcher,
-    ) -> None:
-        self._syncing, self._unsynced = syncing, 0
+    def __init__(self, file: h5py.File, compression: Mapping[str, Any], progress: Progress) -> None:
         self.file, self._compression, self.progress = file, compression, progress
         #: Each key that has rows, as a loader names it, and how many.
         self.rows: dict[str, int] = {}
@@ -131,38 +109,24 @@ class Writer:
 
     def fill(self, node: Any, blocks: Iterable[Array]) -> int:
         """Write rows from the start of a dataset or a group of rows, and give how many."""
-        first = 0
-        chunks = getattr(node, "chunks", None) or (1,)
+        first, chunks = 0, getattr(node, "chunks", None) or (1,)
         for block in _joined(blocks, chunks[0]):
-            if not block.size:
-                pass
-            elif isinstance(node, h5py.Group):
-                self._write_members(node, first, block.tolist())
-            elif not node.dtype.hasobject:
-                write_rows(node, first, block)
-            else:
-                with self._heap_held():
-                    if isinstance(h5py.check_vlen_dtype(node.dtype), np.dtype) and block.ndim == 1:
-                        write_variable_rows(node, first, block.tolist())
-                    else:
-                        write_rows(node, first, block)
+            if block.size:
+                with self._heap_held() if block.dtype.hasobject else nullcontext():
+                    self._write_block(node, first, block)
             first += len(block)
-            self._start_syncing(block.nbytes)
         return first
 
-    def _write_members(self, group: h5py.Group, first: int, rows: list[Array]) -> None:
-        if rows[0].dtype.hasobject:
-            with self._heap_held():
-                write_members(group, first, rows)
-            return
-        if not self._compression:
-            write_members(group, first, rows)
-            return
-        for number, row in enumerate(rows, first):
-            if row.nbytes < _COMPRESSIBLE_BYTES:
-                write_members(group, number, [row])
-            else:
-                group.create_dataset(str(number), data=row, chunks=_tile(row), **self._compression)
+    def _write_block(self, node: Any, first: int, block: Array) -> None:
+        if isinstance(node, h5py.Dataset):
+            is_ragged = isinstance(h5py.check_vlen_dtype(node.dtype), np.dtype) and block.ndim == 1
+            (write_variable_rows if is_ragged else write_rows)(node, first, block)
+        elif not self._compression or block[0].dtype.hasobject:
+            write_members(node, first, block.tolist())
+        else:  # h5py cuts every axis into chunks, which suits patches.
+            for number, row in enumerate(block, first):
+                options = self._compression if row.nbytes >= _COMPRESSIBLE_BYTES else {}
+                node.create_dataset(str(number), data=row, **options)
 
     @contextmanager
     def _heap_held(self) -> Iterator[None]:
@@ -176,13 +140,6 @@ class Writer:
         yield
         self.file.flush()
         self.file.id.set_mdc_config(usual)
-
-    def _start_syncing(self, written: int) -> None:
-        """Have the disk catch up meanwhile, so that little is left to wait for at the end."""
-        self._unsynced += written
-        if self._unsynced >= _SYNC_BYTES:
-            self._unsynced = 0
-            self._syncing.submit(_sync, self.file.filename)
 
 
 def _create(path: Path, user_block_size: int, is_ordered: bool) -> h5py.File:
@@ -221,27 +178,25 @@ def writing(
     options = _filter(compression)
     header, is_ordered = (b"", False) if like is None else creation_settings(like)
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
-    with ExitStack() as cleanup:
-        cleanup.callback(partial.unlink, missing_ok=True)
+    file = None
+    try:
         file = _create(partial, len(header), is_ordered)
-        # Opened first, so that its sync reports any failure that a background one met.
-        written = cleanup.enter_context(open(partial, "r+b", buffering=0))
+        yield Writer(file, options, progress)
         try:
-            with closing(Prefetcher(1)) as syncing:
-                yield Writer(file, options, progress, syncing)
-            try:
-                file.close()
-            except RuntimeError as error:
-                raise OSError(f"{target} could not be written: {error}") from None
-        except BaseException as error:
-            with suppress(OSError, RuntimeError):  # A full disk fails the close as well.
-                file.close()
-            # HDF5's own message runs to several lines, and names the hidden file.
-            if found := re.search(r"write failed.*errno = (\d+)", str(error), re.DOTALL):
-                raise OSError(int(found[1]), os.strerror(int(found[1])), str(target)) from None
-            raise
-        written.write(header)
-        os.fsync(written)
-        written.close()  # Windows cannot rename an open file.
+            file.close()
+        except RuntimeError as error:
+            raise OSError(f"{target} could not be written: {error}") from None
+        with open(partial, "r+b", buffering=0) as written:
+            written.write(header)
+            os.fsync(written)
         _require_free(target, force)
         os.replace(partial, target)
+    except BaseException as error:
+        if file is not None:
+            with suppress(OSError, RuntimeError):  # A full disk fails the close as well.
+                file.close()
+        partial.unlink(missing_ok=True)
+        # HDF5's own message runs to several lines, and names the hidden file.
+        if found := re.search(r"write failed.*errno = (\d+)", str(error), re.DOTALL):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(target)) from None
+        raise

@@ -175,7 +175,7 @@ def test_numbers_that_turn_out_to_be_text_keep_their_spelling(convert, small_blo
         ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "--no-header"),
         ("x\n1,5\n2,5\n", "--delimiter"),
         ("1.5 2.5\n3.5 4.5\n", "--delimiter"),
-        ('x,y\n1.234,"1,2"\n', "'y'.*'x'.*--decimal"),
+        ('x,y\n1.234,"1,2"\n', "'x'.*'y'.*--decimal"),
         ("name\nSmith, John\nDoe, Jane\n", "line 1 may be a title or the header"),
         ('a,b\n1,"open\n2,b\n3,a 5" pipe\n4,x\n', "line 2 has a quote"),
         (f"a,x\nr,{10**23 + 1}\n", "x=str"),

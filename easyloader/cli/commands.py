@@ -1,9 +1,10 @@
-"""Arguments in, one line of error out. Each command imports only what it needs."""
+"""The commands and their arguments. Each imports only what it needs, so that it starts quickly."""
 
 import io
 import json
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -31,6 +32,7 @@ Hdf5File = Annotated[str, Argument(help="An HDF5 file, or its URL.")]
 def _pairs(
     option: str, form: str, given: list[str] | None, *, at_last: bool = False
 ) -> dict[str, str]:
+    """Each NAME=VALUE, split at its first "=", or at its last where the name may hold one."""
     pairs = {}
     for text in given or ():
         name, sign, value = text.rpartition("=") if at_last else text.partition("=")
@@ -38,6 +40,13 @@ def _pairs(
             raise ValueError(f"{option} takes {form}, with each name once, not {text!r}")
         pairs[name.strip()] = value
     return pairs
+
+
+def _report(result: Any, show: Callable[[Any], None], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        show(result)
 
 
 @app.command()
@@ -112,20 +121,14 @@ def convert(
             encoding=encoding,
             progress=progress,
         )
-    if as_json:
-        print(json.dumps(result, indent=2))
-    else:
-        display.show_conversion(result)
+    _report(result, display.show_conversion, as_json)
 
 
 @app.command()
 def inspect(file: Hdf5File, as_json: AsJson = False) -> None:
     """Show each key's layout, how it is read, and what would make it faster."""
     result = easyloader.inspect_h5(file)
-    if as_json:
-        print(json.dumps(result, indent=2))
-    else:
-        show_inspection(result)
+    _report(result, show_inspection, as_json)
 
 
 @app.command()
@@ -159,10 +162,7 @@ def bench(
             file, key, batch_size=batch_size, grain_sizes=grains, label=label, cold=cold, plot=plot,
             seconds=seconds, progress=progress, workers=workers, cache_dir=cache_dir,
         )  # fmt: skip
-    if as_json:
-        print(json.dumps(result, indent=2))
-    else:
-        show_benchmark(result)
+    _report(result, show_benchmark, as_json)
 
 
 def _fail(message: object, status: int) -> NoReturn:
@@ -181,8 +181,7 @@ def main() -> None:
     except (OSError, ValueError, ImportError, MemoryError) as error:
         _fail(error, 1)
     except Exception as error:
-        if not hasattr(
-            error, "format_message"
-        ):  # Typer's usage errors, whose class it does not export.
+        # Typer does not export the class of its usage errors.
+        if not hasattr(error, "format_message"):
             raise
         _fail(f"{error.format_message()} See easyloader --help.", 2)

@@ -1,5 +1,6 @@
 """Tables and progress bars for people."""
 
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from easyloader.convert.report import Conversion
-
-_UNWRAPPED = 400
 
 
 def printable(text: object) -> str:
@@ -32,7 +31,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], right: se
         table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text("-" if cell is None else printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _UNWRAPPED).print(table)
+    Console(width=shutil.get_terminal_size().columns).print(table)
 
 
 @contextmanager
@@ -60,7 +59,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
 
 def size_text(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
-        if count < 1000:
+        if count < 999.5:  # More would round to 1e+03.
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:.3g} TB"

@@ -40,7 +40,7 @@ _DATE_PARTS = {"%Y": r"\d{4}", "%y": r"\d\d", "%b": "[a-z]{3}", "%B": "[a-z]{3,9
 
 
 class Misfit(ValueError):
-    """Some cell cannot be read exactly in the way that was tried. It may give that cell."""
+    """A cell cannot be read as was tried. The message is the cell if it is too large a number."""
 
 
 def filled(cells: pa.Array) -> pa.Array:
@@ -52,7 +52,8 @@ def filled(cells: pa.Array) -> pa.Array:
 def has_leading_zeros(cells: pa.Array) -> bool:
     """Whether any cell starts as 007 or 0x7 does, which marks a code and not a quantity."""
     offsets, data = text_buffers(cells)  # A pattern would cost twice as much as reading numbers.
-    starts = offsets[:-1] + (data.take(offsets[:-1], mode="clip") == ord("-"))
+    firsts = data.take(offsets[:-1], mode="clip")
+    starts = offsets[:-1] + ((firsts == ord("-")) | (firsts == ord("+")))
     zeros = starts[(data.take(starts, mode="clip") == ord("0")) & (starts + 1 < offsets[1:])]
     return bool(_AFTER_LEADING_ZERO.take(data.take(zeros + 1)).any())
 

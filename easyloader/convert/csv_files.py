@@ -91,6 +91,8 @@ class CsvFile(TableFile):
         self.untyped = set(self._names)
         for row in self._titles:
             self.notes.append(f"line {row.first} was skipped, as a title: {row.cells[0]!r:.60}")
+        if self._dialect.spaced:
+            self.notes.append("a space follows the delimiter, so cells were trimmed of spaces")
         pairs = zip(self._names, self._header, strict=True)
         self.unnamed = {name for name, cell in pairs if not cell.strip()}
         if self._no_header:

@@ -72,18 +72,17 @@ def _looks_like_data(header: Row, below: list[Row]) -> bool:
 
 def _titles(rows: list[Row], width: int) -> list[Row]:
     """The rows above the table, which a spreadsheet pads to its width with empty cells."""
-    full = (row for row in rows[:_TITLE_ROWS] if len(row.cells) == width and row.filled)
-    used = max((row.filled[-1] + 1 for row in full), default=1)
+    used = max((row.used for row in rows[:_TITLE_ROWS] if len(row.cells) == width), default=1)
     for count, row in enumerate(rows):
-        is_padded = used > 1 and max(row.filled, default=0) < used // 2
-        if len(row.cells) == width and not is_padded:
+        if len(row.cells) == width and (used < 2 or row.used > used // 2):
             return rows[:count]
     return []
 
 
 def _short_header(first: Row, rows: list[Row], width: int, bare_commas: bool) -> Row | None:
     """A header one cell short: of rows that end in a delimiter, or start with a name, as R's do."""
-    if not 1 < len(first.filled) == len(first.cells) == width - 1 or rows[0].first > first.last + 1:
+    is_full = 1 < len(first.cells) == width - 1 and all(map(str.strip, first.cells))
+    if not is_full or rows[0].first > first.last + 1:
         return None
     if not any(row.cells[-1].strip() for row in rows):
         return first._replace(cells=[*first.cells, ""])

@@ -15,8 +15,9 @@ class Row(NamedTuple):
     cells: list[str]
 
     @property
-    def filled(self) -> list[int]:
-        return [at for at, cell in enumerate(self.cells) if cell.strip()]
+    def used(self) -> int:
+        """How many cells it has without the blank ones at its end."""
+        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1].strip()), 0)
 
 
 class Dialect(NamedTuple):
@@ -28,9 +29,9 @@ class Dialect(NamedTuple):
 
     def rows(self, lines: Iterable[str], strict: bool = False) -> Iterator[Row]:
         """The rows that have anything in them."""
-        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        options = {"skipinitialspace": self.spaced, "strict": strict}
-        reader, last = csv.reader(lines, delimiter=self.delimiter, quoting=quoting, **options), 0
+        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        options: dict[str, Any] = {"quoting": quoting, "skipinitialspace": self.spaced}
+        reader, last = csv.reader(lines, delimiter=self.delimiter, strict=strict, **options), 0
         try:
             for cells in reader:
                 is_missing_value = cells == [""] and not self.spaced  # The line is "".

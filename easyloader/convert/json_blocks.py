@@ -7,7 +7,7 @@ records, and the records themselves are left to the caller.
 from collections import deque
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -48,15 +48,6 @@ def _depths(text: bytes) -> tuple[Ints, Ints]:
     return places, np.cumsum(_STEPS[np.frombuffer(text, np.uint8)[places]], dtype=np.int32)
 
 
-class Block(NamedTuple):
-    #: Whole records, with only space between them.
-    text: bytes
-    #: How many records came before, and how many its commas or its brackets promise.
-    first: int
-    records: int
-    in_list: bool
-
-
 class Cutter:
     """A place in a JSON text, which moves on as the text is cut up."""
 
@@ -80,9 +71,12 @@ class Cutter:
         ends = places[depths == 0]
         return len(ends) > 0 and bool(text[ends[0] + 1 :].strip())
 
-    def blocks(self, in_list: bool) -> Iterator[Block]:
-        """The records up to the end of the list that is open or, as in JSON Lines, of the text."""
-        size, first, end = _FIRST_BLOCK, 0, None
+    def blocks(self, in_list: bool) -> Iterator[tuple[bytes, int]]:
+        """The records up to the end of the list that is open or, as in JSON Lines, of the text.
+
+        A block has only space between its records, and comes with how many it should have.
+        """
+        size, end = _FIRST_BLOCK, None
         while end is None:
             places, depths = _depths(text := self._peek(size))
             if in_list and (depths < 0).any():
@@ -110,8 +104,8 @@ class Cutter:
             records = len(cuts) + 1 if in_list and end is not None else len(cuts)
             del self._buffer[:stop]
             if (block := codes[:stop].tobytes()) and not block.isspace():
-                yield Block(block, first, records, in_list)
-            size, first = min(2 * size, _LARGEST_BLOCK), first + records
+                yield block, records
+            size = min(2 * size, _LARGEST_BLOCK)
 
     def lists(self) -> Iterator[str]:
         """The dotted key of each list that is within no other, or "" if the text is one.

@@ -19,7 +19,7 @@ import pyarrow.json
 
 from easyloader.convert.cells import Misfit, to_numbers
 from easyloader.convert.fields import Batch, Path, Piece, Pieces, TableFile, flatten, name_of
-from easyloader.convert.json_blocks import LONGEST_RECORD, Block, Cutter, nan_as_null
+from easyloader.convert.json_blocks import LONGEST_RECORD, Cutter, nan_as_null
 from easyloader.convert.names import unique_names
 from easyloader.convert.streams import Text
 from easyloader.errors import listing
@@ -96,12 +96,12 @@ class JsonFile(TableFile):
             cutter = Cutter(stream)
             head = cutter.head()
             if self._key is None and self._is_series(cutter, head[:1]):
-                yield from map(self._parse, cutter.blocks(in_list=False))
+                yield from self._records(cutter, in_list=False)
                 return
             if self._key is not None or not _COLUMNS.match(head):
                 for key in islice(cutter.lists(), _LISTED_KEYS if self._key is None else None):
                     if key == self._key or (self._key is None and not lists):
-                        yield from map(self._parse, cutter.blocks(in_list=True))
+                        yield from self._records(cutter, in_list=True)
                     lists.append(key)
         if self._key is not None:
             if self._key not in lists:
@@ -149,32 +149,37 @@ class JsonFile(TableFile):
         while some := list(islice(records, _BATCH_VALUES // len(values) + 1)):
             yield self._python_batch(some)
 
-    def _parse(self, block: Block) -> Batch:
-        text = nan_as_null(block.text)
-        if (batch := self._arrow_batch(text)) is None or batch.rows != block.records:
-            batch = self._python_batch(_decoded(text.decode(), block.first))
-        if block.in_list and batch.rows != block.records:
-            raise ValueError(f"in {self.path}, a comma between records is missing or left over")
-        return batch
+    def _records(self, cutter: Cutter, in_list: bool) -> Iterator[Batch]:
+        done = 0
+        for block, promised in cutter.blocks(in_list):
+            text = nan_as_null(block)
+            if (batch := self._arrow_batch(text)) is None or batch.rows != promised:
+                batch = self._python_batch(_decoded(text.decode(), done))
+            if in_list and batch.rows != promised:
+                raise ValueError(f"in {self.path}, a comma between records is missing or left over")
+            yield batch
+            done += batch.rows
 
     def _arrow_batch(self, text: bytes) -> Batch | None:
         """None where Arrow would refuse or change a value."""
-        if self.untyped or (_DROPS_NULLS and _LEADING_NULL.search(text)):
+        if _DROPS_NULLS and _LEADING_NULL.search(text):
             return None
         one_block = pyarrow.json.ReadOptions(block_size=len(text) + 1)
         try:
             table = pyarrow.json.read_json(pa.BufferReader(text), one_block, _ANY_LAYOUT)
             table.validate(full=True)  # Some versions do not check that text is UTF-8.
+            pieces = dict(flatten(table.to_struct_array().combine_chunks(), (), ()))
         except pa.ArrowInvalid:
             return None
-        pieces = dict(flatten(table.to_struct_array().combine_chunks(), (), ()))
-        for path, (_, values) in pieces.items():
-            if pa.types.is_timestamp(values.type) and name_of(path) in self.wanted:
+        unmet = set(self.untyped)  # These must come as they are written, which only text does.
+        for path, (levels, values) in pieces.items():
+            if values.type == pa.string() and not levels:
+                unmet.discard(name_of(path))
+            elif (pa.types.is_timestamp(values.type) and name_of(path) in self.wanted) or (
+                values.type == pa.float64() and (pc.max(pc.abs(values)).as_py() or 0) >= 2**53
+            ):
                 return None
-            # Arrow reads an integer as a float if it is too long, or if another value is one.
-            if values.type == pa.float64() and (pc.max(pc.abs(values)).as_py() or 0) >= 2**53:
-                return None
-        return Batch(len(table), pieces)
+        return None if unmet else Batch(len(table), pieces)
 
     def _python_batch(self, values: list[Any]) -> Batch:
         records = [one if isinstance(one, dict | None) else {"value": one} for one in values]

@@ -154,12 +154,13 @@ class Interpreter:
         share, strays = tallies.get(best, (0, 0))
         is_mistake = is_required or (share > 0 and strays == 1) or share >= _NEARLY_ALL
         is_near = is_mistake or share >= _MANY
-        if is_near and isinstance(best, Numbers) and not is_required:
-            is_near = not any(map(cells.has_leading_zeros, _slices(field)))
-        if not is_near:
+        may_be_codes = is_near and isinstance(best, Numbers) and not is_required
+        if may_be_codes and any(map(cells.has_leading_zeros, _slices(field))):
+            self.table.notes.append(f"column {name!r} is left as text, for its leading zeros")
+        elif not is_near:
             if text := next(filter(_LIKE_A_NUMBER.fullmatch, _examples(field)), None):
                 advice = self._advice(name, text)
-                self.table.notes.append(f"column {name!r} is left as text, as {text!r:.80}{advice}")
+                self.table.notes.append(f"column {name!r} is left as text: {text!r:.80}{advice}")
         elif stray := _find(field, lambda texts: pc.invert(best.fits(texts))):
             row, text = stray
             place, advice = self.table.locate(row), self._advice(name, text)
@@ -173,7 +174,7 @@ class Interpreter:
             try:
                 field.mapped(best.parse)
             except cells.Misfit as error:
-                raise unheld(name, f"column {name!r} holds {error}, which no type holds") from None
+                raise unheld(name, f"column {name!r} has {error}, which no type holds") from None
 
     def _advice(self, name: str, text: str) -> str:
         """The option that would have a cell read as a number, if there is one."""

@@ -49,9 +49,9 @@ def _rows_are_last(arrays: list[Any]) -> bool:
 def describe(target: Path, writer: Writer, has_ids: bool) -> Conversion:
     """All but the size, which is known only once the file is closed."""
     file, lengths, options = writer.file, writer.rows, ["batch_size=256", "shuffle=True"]
-    arrays = {
-        key: file[key] for key in lengths if key in file and "MATLAB_class" in file[key].attrs
-    }
+    # MATLAB's header is a user block.
+    nodes = {key: file[key] for key in lengths if file.userblock_size and key in file}
+    arrays = {key: node for key, node in nodes.items() if "MATLAB_class" in node.attrs}
     if arrays and _rows_are_last(list(arrays.values())):
         lengths = {key: array.shape[-1] for key, array in arrays.items()}
         options.insert(0, "axis=-1")

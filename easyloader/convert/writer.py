@@ -117,7 +117,7 @@ class Writer:
             first += len(block)
         return first
 
-    def _write_block(self, node: Any, first: int, block: Array) -> None:
+    def _write_block(self, node: Any, first: int, block: Any) -> None:
         if isinstance(node, h5py.Dataset):
             is_ragged = isinstance(h5py.check_vlen_dtype(node.dtype), np.dtype) and block.ndim == 1
             (write_variable_rows if is_ragged else write_rows)(node, first, block)
@@ -195,8 +195,9 @@ def writing(
         if file is not None:
             with suppress(OSError, RuntimeError):  # A full disk fails the close as well.
                 file.close()
-        partial.unlink(missing_ok=True)
         # HDF5's own message runs to several lines, and names the hidden file.
         if found := re.search(r"write failed.*errno = (\d+)", str(error), re.DOTALL):
             raise OSError(int(found[1]), os.strerror(int(found[1])), str(target)) from None
         raise
+    finally:
+        partial.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 
 import h5py
 import numpy as np
@@ -12,16 +13,17 @@ from PIL import Image
 
 from easyloader import H5Dataset, bench_h5, inspect_h5
 from easyloader.bench.results import recommend
+from easyloader.cli.display import size_text
 from tests.storage.servers import serving
 from tests.support import ROOT, real_files, run_python, write_h5
 
-COMMAND = [sys.executable, "-m", "easyloader"]
 
-
-def run(*arguments, **options):
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, **options
-    )
+def run(*arguments, code=None, **options):
+    """The command in a process of its own, started by ``code`` if that is given."""
+    start = ["-m", "easyloader"] if code is None else ["-c", textwrap.dedent(code)]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    command = [sys.executable, *start, *map(str, arguments)]
+    return subprocess.run(command, text=True, cwd=ROOT, timeout=120, **options)
 
 
 def file_size_limit(size):
@@ -47,13 +49,8 @@ def test_convert_ends_with_the_line_that_loads_its_result(table, path):
 def test_a_terminal_gets_a_progress_bar(table, path):
     pty = pytest.importorskip("pty")
     reader, terminal = pty.openpty()
-    subprocess.run(
-        [*COMMAND, "convert", table, path],
-        stderr=terminal,
-        check=True,
-        cwd=ROOT,
-        env=os.environ | {"TERM": "xterm"},
-    )
+    run("convert", table, path, stderr=terminal, check=True, env=os.environ | {"TERM": "xterm"})
+    os.set_blocking(reader, False)
     assert b"writing" in os.read(reader, 1 << 16)
     os.close(reader)
     os.close(terminal)
@@ -79,13 +76,7 @@ def test_an_error_is_one_line_on_stderr(arguments, cause):
 
 def test_a_missing_extra_is_named_with_its_install_command(table, path):
     code = "import sys; sys.modules['pyarrow'] = None; import easyloader.__main__"
-    done = subprocess.run(
-        [sys.executable, "-c", code, "convert", table, path],
-        capture_output=True,
-        text=True,
-        cwd=ROOT,
-    )
-    assert "pip install pyarrow" in done.stderr
+    assert "pip install pyarrow" in run("convert", table, path, code=code).stderr
 
 
 @pytest.mark.parametrize("source", ["table", "hdf5"])
@@ -114,16 +105,14 @@ def test_a_conversion_that_is_killed_leaves_no_target(tmp_path, path, how):
         pytest.skip(f"this system has no {how}")
     how = getattr(signal, how)
     (tmp_path / "a.csv").write_text("a\n1\n")
-    code = f"""if True:
+    code = f"""
         import signal, easyloader.cli, easyloader.convert.writer as writer
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(getattr(signal, "SIGHUP", signal.SIGTERM), signal.SIG_DFL)
         writer.write_rows = lambda *_: signal.raise_signal({int(how)})
         easyloader.cli.main()
     """
-    done = subprocess.run(
-        [sys.executable, "-c", code, "convert", tmp_path / "a.csv", path], cwd=ROOT
-    )
+    done = run("convert", tmp_path / "a.csv", path, code=code)
     assert done.returncode in (128 + how, -how)
     assert not path.exists()
     assert len(list(tmp_path.iterdir())) == 1 + (how.name == "SIGKILL")
@@ -192,6 +181,18 @@ def test_inspect_says_how_each_key_is_read(layouts):
     shown = run("inspect", layouts).stdout
     assert r"[red]\x1b[2J: not direct: it holds variable-length" in shown
     assert "\x1b" not in shown
+
+
+def test_inspect_fits_a_pipe_into_80_columns(path):
+    key = "a_long_name/" * 9 + "x"
+    write_h5(path, {"compression": "gzip"}, **{key: np.ones((9, 9))})
+    _, *lines = run("inspect", path, env=os.environ | {"COLUMNS": ""}).stdout.splitlines()
+    assert max(map(len, lines)) <= 80
+    assert "9x9" in lines[2]
+
+
+def test_sizes_are_never_in_exponent_form():
+    assert [size_text(count) for count in (999, 999_600, 1_230_000)] == ["999 B", "1 MB", "1.23 MB"]
 
 
 def test_keys_reach_a_pipe_that_lacks_their_characters(path):

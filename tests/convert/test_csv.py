@@ -72,6 +72,11 @@ def test_a_date_that_may_start_with_its_year_is_not_guessed(convert):
     assert convert("d,v\n70-01-02,1\n")["d"] == [DAY]
 
 
+def test_a_header_may_span_lines_or_stand_alone(convert):
+    assert convert('"in\r\nkg",b\r\n1,2\r\n') == {"in\r\nkg": [1], "b": [2]}
+    assert convert("Title\n\na,b") == {"a": [], "b": []}
+
+
 def test_blank_rows_are_counted(convert):
     assert convert("a,b\n1,1\n,\n3,3\n")["a"] == [1, 3]
     assert convert.result["notes"] == ["rows in which every cell is blank were skipped: 1"]
@@ -118,6 +123,7 @@ def test_options_settle_what_cannot_be_told(convert):
         (["1", "", "NA", "n/a", "NaN", "null"], [1] + [None] * 5, "float64"),
         (["NA", "b", ""], ["NA", "b", ""], "str"),
         (["007", "12"], ["007", "12"], "str"),
+        (["+07", "-1"], ["+07", "-1"], "str"),
         (["0x1F", "12"], ["0x1F", "12"], "str"),
         (["0", "-0.5", "1e300", "-inf"], [0, -0.5, 1e300, -float("inf")], "float64"),
         ([str(2**63 - 1), "-1"], [2**63 - 1, -1], "int64"),

@@ -100,6 +100,14 @@ def test_deeper_ragged_rows_load_as_they_were(convert):
     assert [row.tolist() for row in names] == [["éé"] * 2, [], ["é" * 11] * 11]
 
 
+def test_what_is_kept_as_text_keeps_its_spelling(convert):
+    text = '[{"x": {"a": 1.50}}, {"x": {"b": 1e400}}, {"x": {"a": 2}}]'
+    kept = ['{"a": 1.50}', '{"b": 1e400}', '{"a": 2}']
+    assert convert(text, "a.json", dtype={"x": "str"}) == {"x": kept}
+    mixed = '{"x": 1.0}\n' * 9 + '{"x": "a"}\n' * 9
+    assert convert(mixed, "a.jsonl") == {"x": ["1.0"] * 9 + ["a"] * 9}
+
+
 def test_anything_can_be_kept_as_json(convert):
     values = [{"k": [1]}, [[1], [2, 3]], 4, "five"]
     kept = as_list(convert, [{"x": value} for value in values], dtype={"x": "str"})
@@ -110,7 +118,7 @@ def test_anything_can_be_kept_as_json(convert):
     ("text", "cause"),
     [
         (json.dumps([{"x": 1}] * 30 + [{"x": "about 5"}]), "'x'.*record 31 has 'about 5'"),
-        ('[{"x": 1}, {"x": -1e400}]', "'x' holds -1e400"),
+        ('[{"x": 1}, {"x": -1e400}]', "'x' has -1e400"),
         (json.dumps([{"x": 2**53 + 1}] + [{"x": 0.5}] * 9), "9007199254740993"),
         (json.dumps([{"x": 2**70 + 1}]), str(2**70 + 1)),
         (json.dumps([{"x": 1}] * 9 + [{"x": [1]}]), "x=str"),
@@ -245,6 +253,11 @@ def test_int96_times_keep_their_nanoseconds_and_never_wrap(convert, parquet):
     for far in (datetime.datetime(9999, 12, 31), [datetime.datetime(9999, 12, 31)]):
         with pytest.raises(ValueError, match=r"'t'.*1678 to 2261"):
             convert(parquet({"t": [far]}, **options))
+
+
+def test_a_date_format_reads_whole_numbers(convert, parquet):
+    assert convert(parquet({"d": [19700102]}), dtype={"d": "%Y%m%d"}) == {"d": [DAY]}
+    assert as_list(convert, [{"d": 19700102}], dtype={"d": "%Y%m%d"}) == {"d": [DAY]}
 
 
 def test_a_wrong_page_checksum_is_an_error(convert, parquet):

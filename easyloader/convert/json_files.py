@@ -19,18 +19,18 @@ import pyarrow.json
 
 from easyloader.convert.cells import Misfit, to_numbers
 from easyloader.convert.fields import Batch, Path, Piece, Pieces, TableFile, flatten, name_of
-from easyloader.convert.json_blocks import LONGEST_RECORD, Cutter, nan_as_null
+from easyloader.convert.json_blocks import DEEPEST_RECORD, LONGEST_RECORD, Cutter, nan_as_null
 from easyloader.convert.names import unique_names
 from easyloader.convert.streams import Text
 from easyloader.errors import listing
 
-_BATCH_VALUES, _LISTED_KEYS = 1 << 17, 20
+_BATCH_ROWS, _LISTED_KEYS = 1 << 12, 20
 #: How far into a .json file its first value must end for the file to be taken as JSON Lines.
 _LONGEST_MISNAMED = 1 << 22
 _NOT_SPACE = re.compile(r"\S")
 #: How pandas starts by default: a column's name, then a row's number.
 _COLUMNS = re.compile(rb'\{\s*"(?:[^"\\]|\\.)*"\s*:\s*\{\s*"-?\d+"\s*:')
-_AS_RECORDS = 'have pandas save it with orient="records"'
+_AS_RECORDS = 'name a list with --records, or have pandas save it with orient="records"'
 _ANY_LAYOUT = pyarrow.json.ParseOptions(newlines_in_values=True)
 #: Before version 27, Arrow drops the nulls that start a list, which shifts all later values.
 _DROPS_NULLS = int(pa.__version__.split(".")[0]) < 27
@@ -60,7 +60,7 @@ def _decoded(text: str, first: int) -> list[Any]:
     while start := _NOT_SPACE.search(text, position):
         try:
             record, position = _DECODER.raw_decode(text, start.start())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             number, fault = first + len(records) + 1, getattr(error, "msg", error)
             raise ValueError(f"record {number} is not valid JSON: {fault}") from None
         records.append(record)
@@ -109,10 +109,7 @@ class JsonFile(TableFile):
                     f"{self.path} has no list under {self._key!r}, only under {listing(lists)}"
                 )
         elif len(lists) > 1:
-            raise ValueError(
-                f"{self.path} has several lists; pass --records with one of {listing(lists)}, "
-                f"or {_AS_RECORDS}"
-            )
+            raise ValueError(f"{self.path} has several lists, {listing(lists)}; {_AS_RECORDS}")
         elif not lists:
             yield from self._read_columns()
         elif lists != [""]:
@@ -134,20 +131,21 @@ class JsonFile(TableFile):
             yield self._python_batch([columns])
             return
         index = list(next(one for one in columns.values() if isinstance(one, dict)))
-        is_numbered = all(re.fullmatch(r"0|-?[1-9][0-9]*", label) for label in index)
+        is_numbered = all(map(re.compile(r"0|-?[1-9][0-9]*").fullmatch, index))
         for name, column in columns.items():
             if not isinstance(column, dict) or list(column) != index:
                 raise ValueError(f"{name!r} lacks the rows of the first column; {_AS_RECORDS}")
             if not is_numbered and len(_kinds(column.values())) > 1:
                 raise ValueError(f"keys such as {name!r} may be rows or columns; {_AS_RECORDS}")
         self.notes.append(f"as pandas writes them, the keys are the columns: {listing(columns)}")
-        names, values = list(columns), [column.values() for column in columns.values()]
+        values = {name: list(column.values()) for name, column in columns.items()}
         if index != list(map(str, range(len(index)))):
-            names.append(unique_names([*names, "index"], self.notes)[-1])
-            values.append(map(str.encode, index) if is_numbered else index)
-        records = (dict(zip(names, row, strict=True)) for row in zip(*values, strict=True))
-        while some := list(islice(records, _BATCH_VALUES // len(values) + 1)):
-            yield self._python_batch(some)
+            name = unique_names([*values, "index"], self.notes)[-1]
+            values[name] = list(map(str.encode, index)) if is_numbered else index
+        for start in range(0, len(index), _BATCH_ROWS):
+            rows = slice(start, start + _BATCH_ROWS)
+            pieces = (self._pieces(column[rows], (name,), []) for name, column in values.items())
+            yield Batch(len(index[rows]), dict(chain.from_iterable(pieces)))
 
     def _records(self, cutter: Cutter, in_list: bool) -> Iterator[Batch]:
         done = 0
@@ -188,6 +186,8 @@ class JsonFile(TableFile):
     def _pieces(self, values: list[Any], path: Path, levels: list[Any]) -> Pieces:
         """The fields within some values that ``_DECODER`` gave, as ``flatten`` gives Arrow's."""
         name, kinds = name_of(path), _kinds(values)
+        if len(path) + len(levels) > DEEPEST_RECORD:
+            raise ValueError(f"a record is nested deeper than the limit of {DEEPEST_RECORD}")
         if name in self.whole or not kinds & {dict, list}:
             yield path, Piece(levels, self._array(name, values, kinds))
         elif kinds == {list}:

@@ -8,8 +8,7 @@ if it looked like something else.
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 import pyarrow as pa
@@ -39,7 +38,9 @@ def _slices(field: Field) -> Iterator[pa.Array]:
 
 
 def _examples(field: Field) -> list[str]:
-    some = (texts.drop_null()[:_EXAMPLES].to_pylist() for texts in _slices(field))
+    """The first few cells that might be more than text, however far down they are."""
+    is_likely = partial(pc.match_substring_regex, pattern=r"(?i)\d|^(true|false)$")
+    some = (texts.filter(is_likely(texts))[:_EXAMPLES].to_pylist() for texts in _slices(field))
     return list(islice((text for texts in some for text in texts), _EXAMPLES))
 
 
@@ -64,13 +65,11 @@ def _tally(field: Field, reading: Reading, most_strays: float) -> tuple[float, i
     return (count - strays) / max(count, 1), strays
 
 
-@dataclass
 class Interpreter:
-    """Reads the fields of one table."""
+    """Reads the fields of one table. ``decimal`` is the value of ``--decimal``."""
 
-    table: TableFile
-    #: The value of ``--decimal``.
-    decimal: str | None
+    def __init__(self, table: TableFile, decimal: str | None) -> None:
+        self.table, self.decimal, self._examples = table, decimal, cache(_examples)
 
     def parsed(self, fields: list[Field]) -> Iterator[Field]:
         """The fields, of which those that hold numbers, truth values or times now have types."""
@@ -99,7 +98,7 @@ class Interpreter:
         is_untyped = wanted is not None or field.name in self.table.untyped
         marks = (self.decimal or self.table.marks) if is_untyped else ""
         yield from (Numbers(mark, False, wanted) for mark in marks)
-        examples = _examples(field)
+        examples = self._examples(field)
         yield from cells.time_readings(examples)
         for grouped in (Numbers(mark, True, wanted) for mark in marks):
             # Only --decimal, or a plain decimal part, tells that other marks part thousands.
@@ -148,7 +147,9 @@ class Interpreter:
     def _explain(self, field: Field) -> None:
         """Refuse a field that no reading fits, or note why it is text if it looks like more."""
         name, is_required = field.name, field.name in self.table.wanted
-        most_strays = field.count if is_required else (1 - _NEARLY_ALL) * field.count + 1
+        if not (examples := self._examples(field)) and not is_required:
+            return
+        most_strays = field.count if is_required else (1 - _MANY) * field.count
         tallies = {one: _tally(field, one, most_strays) for one in self._readings(field)}
         best = max(tallies, key=lambda one: tallies[one][0], default=cells.Truths())
         share, strays = tallies.get(best, (0, 0))
@@ -158,7 +159,7 @@ class Interpreter:
         if may_be_codes and any(map(cells.has_leading_zeros, _slices(field))):
             self.table.notes.append(f"column {name!r} is left as text, for its leading zeros")
         elif not is_near:
-            if text := next(filter(_LIKE_A_NUMBER.fullmatch, _examples(field)), None):
+            if text := next(filter(_LIKE_A_NUMBER.fullmatch, examples), None):
                 advice = self._advice(name, text)
                 self.table.notes.append(f"column {name!r} is left as text: {text!r:.80}{advice}")
         elif stray := _find(field, lambda texts: pc.invert(best.fits(texts))):
@@ -167,7 +168,7 @@ class Interpreter:
             if row < 3 and strays == 1 and "line" in place:
                 advice += "; if that line is the header, pass --skip-rows"
             found = f"holds {best.noun}s, but {place} has {text!r:.80}{advice}"
-            if is_mistake and strays <= most_strays:
+            if is_mistake:
                 raise ValueError(f"column {name!r} {found}; to keep it, pass --dtype {name}=str")
             self.table.notes.append(f"column {name!r} is left as text: it {found}")
         else:  # Every cell is a number, so parsing stops at one that is too large.

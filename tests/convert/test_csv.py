@@ -310,6 +310,12 @@ def test_a_column_that_is_left_as_text_is_named_with_a_cell(convert, value, stra
     assert f"line 11 has {stray!r}" in note
 
 
+@pytest.mark.parametrize("value", ["1.5", "2020-01-02"])
+def test_strays_that_all_come_first_are_noted_too(convert, value):
+    convert(column(["?"] * 10_000 + [value] * 30_000))
+    assert "line 2 has '?'" in convert.result["notes"][0]
+
+
 @pytest.mark.parametrize("dtype", [{}, {"x": "%d/%m/%Y"}, {"x": "%d/%m/%Y %H:%M"}])
 def test_dates_may_leave_out_midnight_and_seconds(convert, dtype):
     cells = ["14/01/1970", "14/01/1970 06:00", "02/01/1970 00:00:01"]

@@ -80,6 +80,12 @@ def _kinds(values: Any) -> set[type]:
     return set(map(type, values)) - {type(None)}
 
 
+def _are_typed_columns(columns: dict[str, Any]) -> bool:
+    """Whether each holds one kind of value and not all the same, as named records would not."""
+    kinds = {frozenset(_kinds(column.values())) for column in columns.values()} - {frozenset()}
+    return len(kinds) > 1 and all(len(one) == 1 for one in kinds)
+
+
 class JsonFile(TableFile):
     most_columns = 4096
 
@@ -135,8 +141,8 @@ class JsonFile(TableFile):
         for name, column in columns.items():
             if not isinstance(column, dict) or list(column) != index:
                 raise ValueError(f"{name!r} lacks the rows of the first column; {_AS_RECORDS}")
-            if not is_numbered and len(_kinds(column.values())) > 1:
-                raise ValueError(f"keys such as {name!r} may be rows or columns; {_AS_RECORDS}")
+        if not is_numbered and not _are_typed_columns(columns):
+            raise ValueError(f"keys such as {name!r} may be rows or columns; {_AS_RECORDS}")
         self.notes.append(f"as pandas writes them, the keys are the columns: {listing(columns)}")
         values = {name: list(column.values()) for name, column in columns.items()}
         if index != list(map(str, range(len(index)))):

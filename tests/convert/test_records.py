@@ -228,6 +228,13 @@ def test_pandas_default_json(convert):
     assert "the keys are the columns: 'n', 't'" in convert.result["notes"][0]
 
 
+def test_records_under_their_names_are_not_taken_for_columns(convert):
+    for second in "2", '"text"':
+        text = f'{{"ann": {{"x": 1, "y": {second}}}, "bo": {{"x": 3, "y": {second}}}}}'
+        with pytest.raises(ValueError, match="may be rows or columns"):
+            convert(text, "a.json")
+
+
 def test_categories_keep_the_type_of_their_values(convert):
     records = [{"n": n, "t": t} for n, t in [(10, "10"), (None, None), (2, "2")]]
     assert as_list(convert, records, dtype={"n": "category", "t": "category"}) == {

@@ -157,6 +157,10 @@ class Times:
     #: A format of ``strptime``, or "ISO8601".
     form: str
 
+    @property
+    def is_iso(self) -> bool:
+        return self.form == "ISO8601"
+
     def fits(self, cells: pa.Array) -> pa.Array:
         return pc.or_(self._times(cells).is_valid(), cells.is_null())
 
@@ -172,7 +176,7 @@ class Times:
     def _times(self, cells: pa.Array) -> pa.Array:
         """Null where a cell is not a time in this format, or is one that nanoseconds lack."""
         forms, date = [self.form], re.split(" %[HI]", self.form)[0]
-        if self.form == "ISO8601":
+        if self.is_iso:
             with suppress(Misfit):
                 times = _cast(cells, pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
                 return times.cast(pa.timestamp("ns"))

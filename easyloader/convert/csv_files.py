@@ -96,9 +96,7 @@ class CsvFile(TableFile):
         pairs = zip(self._names, self._header, strict=True)
         self.unnamed = {name for name, cell in pairs if not cell.strip()}
         if self._no_header:
-            self.unnamed &= {self._names[-1]}
-        elif self._names[0] in self.unnamed:
-            self.notes.append(f"the first column has no name, and is called {self._names[0]!r}")
+            self.unnamed, self.has_header = {self._names[-1]}, False
         if self._skip_rows is None and csv_layout.counts_columns(self._header):
             self.notes.append(
                 f"line {self._lines_above} was taken for a header that counts the columns; "

@@ -55,7 +55,7 @@ def counts_columns(header: list[str]) -> bool:
     """Whether names count from 0, as pandas' do. A row of data may well start with 0 and 1."""
     names = [cell.strip() for cell in header if cell.strip()]
     counts = [name for name in names if name.isdecimal()]
-    is_long = len(counts) > 2 or (len(header) > 1 and counts == names)
+    is_long = len(counts) > 2 or (len(header) > 1 and bool(counts) and counts == names)
     return is_long and counts == list(map(str, range(len(counts))))
 
 
@@ -84,8 +84,14 @@ def _short_header(first: Row, rows: list[Row], width: int, bare_commas: bool) ->
     is_full = 1 < len(first.cells) == width - 1 and all(map(str.strip, first.cells))
     if not is_full or rows[0].first > first.last + 1:
         return None
-    if not any(row.cells[-1].strip() for row in rows):
+    blank_ends = sum(not row.cells[-1].strip() for row in rows)
+    if blank_ends == len(rows):
         return first._replace(cells=[*first.cells, ""])
+    if 2 * blank_ends >= len(rows):
+        raise ValueError(
+            f"line {first.first} has {width - 1} names for {width} cells, and either the first or "
+            "the last column may be the one without; add the missing name"
+        )
     if bare_commas and all(_SPLIT_NUMBER.search(",".join(row.cells)) for row in rows):
         raise ValueError(
             f"line {first.first} has {width - 1} names for {width} cells, so a decimal comma may "

@@ -52,6 +52,8 @@ class TableFile(ABC):
     """A source of batches of rows."""
 
     most_columns = 50_000
+    #: Whether the format has a type for times, so that its text is less likely to be any.
+    has_times = False
     #: Gives how much of the source has been read, and how much there is.
     progress: Callable[[], tuple[int, int]]
 
@@ -67,6 +69,7 @@ class TableFile(ABC):
         self.marks, self.doubtful_marks = ".", ""
         #: Columns with no name, which are left out if they have no values either.
         self.unnamed: set[str] = set()
+        self.has_header = True
         #: What the user should know, complete once the file has been read.
         self.notes: list[str] = []
 

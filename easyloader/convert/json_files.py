@@ -134,6 +134,7 @@ class JsonFile(TableFile):
         with self._text.open() as stream:
             columns = _decoded(nan_as_null(stream.read()).decode(), 0)[0]
         if dict not in _kinds(columns.values()):
+            self.notes.append("the file is one object of single values, and so one row")
             yield self._python_batch([columns])
             return
         index = list(next(one for one in columns.values() if isinstance(one, dict)))

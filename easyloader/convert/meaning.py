@@ -65,6 +65,10 @@ def _tally(field: Field, reading: Reading, most_strays: float) -> tuple[float, i
     return (count - strays) / max(count, 1), strays
 
 
+def _in_range_of_times(text: str) -> bool:
+    return all(1678 <= int(year) <= 2261 for year in re.findall(r"\b\d{4}\b", text)[:1])
+
+
 class Interpreter:
     """Reads the fields of one table. ``decimal`` is the value of ``--decimal``."""
 
@@ -80,6 +84,12 @@ class Interpreter:
                     self._explain(field)
                 elif isinstance(reading, Times):
                     self._require_one_order(field, reading)
+                    is_plain = reading.is_iso and not self.table.has_times
+                    if not is_plain and field.name not in self.table.wanted:
+                        note = (
+                            f"column {field.name!r} was read as times, in the form {reading.form}"
+                        )
+                        self.table.notes.append(note)
                 elif isinstance(reading, Numbers) and reading.has_thousands:
                     note = f"marks between thousands were removed from column {field.name!r}"
                     self.table.notes.append(note)
@@ -99,7 +109,9 @@ class Interpreter:
         marks = (self.decimal or self.table.marks) if is_untyped else ""
         yield from (Numbers(mark, False, wanted) for mark in marks)
         examples = self._examples(field)
-        yield from cells.time_readings(examples)
+        for times in cells.time_readings(examples):
+            if is_untyped or times.is_iso or not self.table.has_times:
+                yield times
         for grouped in (Numbers(mark, True, wanted) for mark in marks):
             # Only --decimal, or a plain decimal part, tells that other marks part thousands.
             is_likely = any(map(_LIKE_A_NUMBER.fullmatch, examples))
@@ -165,7 +177,9 @@ class Interpreter:
         elif stray := _find(field, lambda texts: pc.invert(best.fits(texts))):
             row, text = stray
             place, advice = self.table.locate(row), self._advice(name, text)
-            if row < 3 and strays == 1 and "line" in place:
+            if isinstance(best, Times) and not _in_range_of_times(text):
+                advice = ", and only the years 1678 to 2261 can be stored"
+            elif row < 3 and strays == 1 and "line" in place:
                 advice += "; if that line is the header, pass --skip-rows"
             found = f"holds {best.noun}s, but {place} has {text!r:.80}{advice}"
             if is_mistake:

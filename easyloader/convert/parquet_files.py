@@ -54,6 +54,18 @@ def _batches_of(path: Path) -> Iterator[pa.RecordBatch]:
             yield from file.iter_batches(max(1, min(rows, _MOST_ROWS)))
 
 
+def _named_ranges(path: Path) -> dict[str, range]:
+    """A named ``RangeIndex``, such as of years, which pandas keeps only in the file's metadata."""
+    with _open(path) as file:
+        indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        ranges = {
+            str(one["name"]): range(one["start"], one["stop"], one["step"])
+            for one in indexes
+            if isinstance(one, dict) and one["name"] is not None
+        }
+        return {name: one for name, one in ranges.items() if len(one) == file.metadata.num_rows}
+
+
 def _require_float_holds(name: str, decimals: pa.Array) -> None:
     """Raise if float64 would not give back the digits of one of these decimals, given as text."""
     digits = pc.ascii_trim(pc.replace_substring(decimals, ".", ""), "-0")
@@ -74,6 +86,8 @@ def _partition(name: str) -> dict[str, str]:
 
 
 class ParquetFile(TableFile):
+    has_times = True
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         pa.array(pd.PeriodIndex([], freq="D").array)  # This has pandas teach Arrow its periods.
@@ -109,9 +123,12 @@ class ParquetFile(TableFile):
     def batches(self) -> Iterator[Batch]:
         self._done = 0
         for path, partition in self._files.items():
+            ranges, first = _named_ranges(path), self._done
             for batch in _batches_of(path):
+                rows = slice(self._done - first, self._done - first + len(batch))
                 self._done += len(batch)
                 columns = {key: pa.repeat(value, len(batch)) for key, value in partition.items()}
+                columns |= {key: pa.array(one[rows], pa.int64()) for key, one in ranges.items()}
                 columns |= dict(zip(batch.schema.names, batch.columns, strict=True))
                 pieces = {
                     field: Piece(levels, self._without_decimals(name_of(field), values))

@@ -108,7 +108,10 @@ def plan_columns(
         if outline.keys() != values.keys() or any(
             outline[key].keys() != values[key].keys() for key in values
         ):
-            raise NotFoldable
+            raise NotFoldable(
+                f"are not folded, since {record!r} and {records[0]!r} differ in their keys or in "
+                "the names of attributes"
+            )
         for key, attributes in outline.items():
             for name, value in attributes.items():
                 values[key][name].append(value)

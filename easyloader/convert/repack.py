@@ -1,7 +1,7 @@
 """Another HDF5 file, copied with its rows stored whole and its records folded into columns."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from easyloader.storage.hdf5.members import member_names
 from easyloader.storage.hdf5.paths import natural_order
 from easyloader.storage.hdf5.source import Source, csr_shape
 from easyloader.storage.ledger import DEFAULT_BUDGET
+from easyloader.tree import leaves
 
 _BLOCK_BYTES = 1 << 24
 DEEPEST_GROUP = 64
@@ -74,7 +75,8 @@ class _Repacking:
         names = natural_order(member_names(group.id))
         if self._is_foreign:
             names = list(group)  # In the order of creation, by which netCDF numbers its variables.
-        folded = set() if self._is_foreign else set(self._fold(group, path, names))
+        records = [] if self._is_foreign else records_in(group, names)
+        folded = set(records) if records and self._fold(group, path, names, records) else set()
         for name in (name for name in names if name not in folded):
             link, node, inner = group.get(name, getlink=True), group.get(name), f"{path}/{name}"
             if isinstance(link, h5py.SoftLink) and not folded and group.file == self._h5:
@@ -88,16 +90,27 @@ class _Repacking:
                 self._group(node, inner)
             else:
                 self._dataset(node, inner)
-        if shape := csr_shape(group):
+        if records and not folded:
+            self._name_by_pattern(path, records)
+        elif shape := csr_shape(group):
             self._name_as_one(path, names, shape[0])
         elif marks.encoded_images(group):
             self._name_as_one(path, names, len(group[marks.OFFSETS]) - 1)
 
-    def _name_as_one(self, path: str, parts: list[str], rows: int) -> None:
-        """Have the loader name a group, and not its parts."""
+    def _name_as_one(self, path: str, parts: list[str], rows: int, key: str = "") -> None:
+        """Have the loader name a group, or some other key, and not the group's parts."""
         for name in parts:
             self._writer.rows.pop(f"{path}/{name}".lstrip("/"), None)
-        self._writer.rows[path.lstrip("/")] = rows
+        self._writer.rows[key or path.lstrip("/")] = rows
+
+    def _name_by_pattern(self, path: str, records: list[str]) -> None:
+        """Have the loader name the keys of unfolded records as ``*/x``, where it can read those."""
+        for name in self._h5[f"{path}/{records[0]}"]:
+            pattern = f"{path}/*/{name}".lstrip("/")
+            with suppress(ValueError):
+                if len(next(leaves(self._source.field(pattern)))) == len(records):
+                    parts = [f"{record}/{name}" for record in records]
+                    self._name_as_one(path, parts, len(records), pattern)
 
     def _dataset(self, node: Any, path: str) -> None:
         file, key = self._writer.file, path.lstrip("/")
@@ -133,24 +146,22 @@ class _Repacking:
         key, blocks = path.lstrip("/"), self._blocks(path, column)
         return self._writer.write(key, len(column), column.spec, blocks, column.row_bytes)
 
-    def _fold(self, group: h5py.Group, path: str, names: list[str]) -> list[str]:
-        """Write a group's records as one dataset for each of their keys; give those folded."""
-        if not (records := records_in(group, names)):
-            return []
+    def _fold(self, group: h5py.Group, path: str, names: list[str], records: list[str]) -> bool:
+        """Write a group's records as one dataset for each of their keys, if nothing is lost."""
         try:
             plan = plan_columns(self._source, group, path, records, self._writer.progress)
             if {key.split("/")[0] for key in plan} & (set(names) - set(records)):
                 raise NotFoldable
         except NotFoldable as reason:
             self._writer.notes.append(f"the groups in {path or '/'!r} {reason}")
-            return []
+            return False
         for key, (rows, shared) in plan.items():
             if isinstance(rows, Column):
                 node = self._write(f"{path}/{key}", rows)
             else:
                 node = self._writer.write_array(f"{path}/{key}".lstrip("/"), rows)
             node.attrs.update(shared)
-        return records
+        return True
 
 
 def repack(path: Path, writer: Writer) -> None:

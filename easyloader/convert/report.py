@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 import h5py
 
 from easyloader.convert.writer import Writer
+from easyloader.storage.hdf5 import marks
 
 _MOST_NAMED_KEYS = 12
 
@@ -64,7 +65,13 @@ def describe(target: Path, writer: Writer, has_ids: bool) -> Conversion:
     if has_ids and ids is not None and len(keys) > 1:
         keys.remove(ids)
         options.insert(0, f"ids={ids!r}")
-    if not is_default:
+    nodes = {key: file.get(key.removesuffix("/*")) for key in keys}
+    has_gaps = [node is not None and marks.has_missing_times(node) for node in nodes.values()]
+    if any(has_gaps):
+        options.insert(0, f"dtype={['float64' if one else None for one in has_gaps]}")
+    if not keys:
+        writer.notes.append("no key has rows that a loader can read")
+    if not is_default or any(has_gaps):
         options.insert(0, f"keys={keys!r}")
     loader = f"H5DataLoader({str(target)!r}, {', '.join(options)})"
     load = f"from easyloader import H5DataLoader; loader = {loader}"

@@ -74,11 +74,15 @@ def _outputs(
     texts = [field for field in fields if pa.string() in field.types and field.name not in kept]
     parsed = {field.path: field for field in Interpreter(table, decimal).parsed(texts)}
     fields = [parsed.get(field.path, field) for field in fields]
-    return {
-        field.path: (Codes if field.name in coded else Output)(field, table)
-        for field in fields
-        if field.count or not field.rows or field.name not in table.unnamed
-    }
+    outputs = {}
+    for field in fields:
+        if field.name in table.unnamed and field.rows and not field.count:
+            table.notes.append("a column has no name and no values, and was left out")
+            continue
+        if field.name in table.unnamed and table.has_header:
+            table.notes.append(f"a column has no name, and is called {field.name!r}")
+        outputs[field.path] = (Codes if field.name in coded else Output)(field, table)
+    return outputs
 
 
 def _with_nan(output: Output) -> Iterator[Array]:

@@ -383,3 +383,32 @@ def test_categories_are_codes_with_sorted_labels(convert, small_blocks, cells, l
 )
 def test_stack_takes_ranges_and_globs(convert, given, expected):
     assert convert("y,p0,p2,p10,a:b\n0,1,2,3,4\n", stack={"x": given})["x"] == [expected]
+
+
+def test_a_rare_remark_after_the_last_column_shifts_no_name(convert):
+    with pytest.raises(ValueError, match="2 names for 3 cells, and either the first or the last"):
+        convert("name,qty\n" + "apple,1,\n" * 3 + "kiwi,4,ripe\n")
+    found = convert("name,qty\n" + "apple,1,\n" * 999 + "kiwi,4,ripe\n")
+    assert (found["qty"][-2:], found["column_2"][-2:]) == ([1, 4], ["", "ripe"])
+    assert convert.result["notes"] == ["a column has no name, and is called 'column_2'"]
+    assert convert("x,y\n1,2,\n3,4,\n") == {"x": [1, 3], "y": [2, 4]}
+    assert "no values, and was left out" in convert.result["notes"][0]
+
+
+def test_a_table_without_a_header_gets_no_note_about_one(convert):
+    assert convert("1,,\n2,3,4\n", no_header=True)["column_2"] == [None, 4]
+    assert convert.result["notes"] == []
+
+
+def test_the_form_of_dates_is_named_and_so_is_their_range(convert):
+    assert convert("day\n01.02.1970\n") == {"day": [31 * 86_400 * 10**9]}
+    assert convert.result["notes"] == ["column 'day' was read as times, in the form %d.%m.%Y"]
+    with pytest.raises(ValueError, match="'9999-12-31', and only the years 1678 to 2261"):
+        convert("day\n2020-01-01\n9999-12-31\n")
+
+
+def test_the_printed_line_loads_missing_dates(convert):
+    convert("a,b\n1,1970-01-02\n2,\n")
+    exec(convert.result["load"], scope := {})
+    ((a, b),) = scope["loader"]
+    np.testing.assert_array_equal(b[a.argsort()], [86_400e9, np.nan])

@@ -325,3 +325,17 @@ def test_a_folder_of_parquet_files_is_one_table(convert, parquet, tmp_path):
         parquet(columns, "set/year=11/odd.parquet")
         with pytest.raises(ValueError, match=rf"odd\.parquet.*{cause}"):
             convert(tmp_path / "set")
+
+
+def test_parquet_text_that_only_resembles_dates_stays_text(convert, parquet):
+    versions = ["10.11.12", "13.10.11"]
+    found = convert(parquet({"version": versions, "day": ["1970-01-01", "1970-01-02"]}))
+    assert found == {"version": versions, "day": [0, DAY]}
+    assert "column 'day' was read as times, in the form ISO8601" in convert.result["notes"]
+
+
+def test_a_named_range_index_is_a_column(convert, tmp_path, monkeypatch):
+    monkeypatch.setattr("easyloader.convert.parquet_files._MOST_ROWS", 2)
+    frame = pd.DataFrame({"v": [5, 6, 7]}, pd.RangeIndex(2010, 2025, 5, name="year"))
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert convert(tmp_path / "a.parquet") == frame.reset_index().to_dict("list")

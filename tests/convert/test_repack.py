@@ -135,7 +135,9 @@ def test_folding_keeps_the_decoded_values(path, tmp_path, record, cause):
             file[f"d{number}/x"], attributes = record(number)
             file[f"d{number}/x"].attrs.update(attributes)
     result = convert_to_h5(path, tmp_path / "out.h5")
-    assert [note.rpartition("differs in ")[2] for note in result["notes"]] == [cause] * bool(cause)
+    assert [note.rpartition("differs in ")[2] for note in result["notes"]] == (
+        [cause] if cause else []
+    )
     assert_same(H5Dataset(result["path"], "*/x" if cause else "x")[:], H5Dataset(path, "*/x")[:])
 
 
@@ -156,3 +158,16 @@ def test_numbered_sparse_matrices_are_not_folded(path, tmp_path):
             group.attrs.update(h5sparse_format="csr", h5sparse_shape=(1, 2))
     result = convert_to_h5(path, tmp_path / "out.h5")
     assert H5Dataset(result["path"], "m2")[:].tolist() == [[0, 2]]
+
+
+def test_the_printed_line_loads_records_that_are_not_folded(path, tmp_path):
+    with h5py.File(path, "w") as file:
+        for number in range(3):
+            file[f"r{number}/x"], file[f"r{number}/y"] = np.full(number + 1, number), number
+        file["r1"].attrs["remark"] = "odd"
+    result = convert_to_h5(path, tmp_path / "out.h5")
+    assert "'r1' and 'r0' differ in their keys or in the names of attributes" in result["notes"][0]
+    exec(result["load"], scope := {})
+    ((x, y),) = scope["loader"]
+    assert sorted(y.tolist()) == [0, 1, 2]
+    assert [row.tolist() for row in x] == [[number] * (number + 1) for number in y.tolist()]

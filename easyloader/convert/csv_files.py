@@ -25,6 +25,7 @@ _TOO_LONG = f"a row longer than the limit of {LONGEST_ROW >> 20} MiB"
 _SAMPLE_LINES, _SCAN_BYTES, _PYTHON_CELLS = 400, 1 << 20, 1 << 18
 #: Each column of each batch has a cost of its own, so a wide table's blocks are joined.
 _COLUMNS_PER_BLOCK, _MOST_JOINED = 100, 3
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum)\W*", re.IGNORECASE)
 
 
 def _blank_rows(columns: list[pa.Array]) -> pa.Array:
@@ -161,7 +162,7 @@ class CsvFile(TableFile):
         return f"row {row + 1}" if found is None else f"line {found.first}"
 
     def batches(self) -> Iterator[Batch]:
-        blank_rows, is_wide = 0, len(self._names) > 1
+        blank_rows, is_wide, last_label = 0, len(self._names) > 1, ""
         for columns in self._read():
             is_blank = _blank_rows(columns)
             blank_rows += is_blank.true_count
@@ -169,8 +170,11 @@ class CsvFile(TableFile):
                 columns = [column.filter(pc.invert(is_blank)) for column in columns]
             if self._dialect.spaced:
                 columns = list(map(pc.ascii_trim_whitespace, columns))
+            last_label = columns[0][-1].as_py() if len(columns[0]) else last_label
             pieces = zip(self._names, columns, strict=True)
             yield Batch(len(columns[0]), {(name,): Piece([], cells) for name, cells in pieces})
+        if is_wide and _TOTAL.fullmatch(last_label):
+            self.notes.append(f"the last row starts with {last_label!r}, and is stored as data")
         if blank_rows and is_wide:
             self.notes.append(f"rows in which every cell is blank were skipped: {blank_rows}")
         elif blank_rows:

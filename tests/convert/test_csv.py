@@ -412,3 +412,8 @@ def test_the_printed_line_loads_missing_dates(convert):
     exec(convert.result["load"], scope := {})
     ((a, b),) = scope["loader"]
     np.testing.assert_array_equal(b[a.argsort()], [86_400e9, np.nan])
+
+
+def test_a_last_row_of_totals_is_pointed_out(convert):
+    assert convert("name,qty\na,1\nb,2\nTotal:,3\n,\n")["qty"] == [1, 2, 3]
+    assert "the last row starts with 'Total:', and is stored as data" in convert.result["notes"]

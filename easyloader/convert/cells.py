@@ -177,9 +177,11 @@ class Times:
         """Null where a cell is not a time in this format, or is one that nanoseconds lack."""
         forms, date = [self.form], re.split(" %[HI]", self.form)[0]
         if self.is_iso:
-            with suppress(Misfit):
-                times = _cast(cells, pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
-                return times.cast(pa.timestamp("ns"))
+            # Older versions of Arrow wrap a year that nanoseconds lack round, in silence.
+            if all("1678" < text < "2262" for text in pc.min_max(cells).as_py().values() if text):
+                with suppress(Misfit):
+                    times = _cast(cells, pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
+                    return times.cast(pa.timestamp("ns"))
             # pandas gives a time with no zone that of the one before it, so each gets its own.
             cells = pc.if_else(_matching(_ISO, cells), cells, _NO_TEXT)
             cells = pc.replace_substring_regex(cells, "^(.{10})$", r"\1T00:00")

@@ -20,7 +20,9 @@ def assert_numpys(found, values, axis):
         expected = [one(values, axis) for one in (np.nanmean, np.nanstd, np.nanmin, np.nanmax)]
     count = (~np.isnan(values)).sum(axis, np.float64)
     for pair in zip(found, [count, *expected], strict=True):
-        np.testing.assert_allclose(*pair, rtol=1e-6, strict=True)
+        assert np.shape(pair[0]) == np.shape(pair[1])
+        assert np.asarray(pair[0]).dtype == np.float64
+        np.testing.assert_allclose(*pair, rtol=1e-6)
 
 
 @pytest.mark.parametrize("axis", [0, (0, 2), (-1, 0, 1), None])

@@ -46,7 +46,7 @@ class _Storage:
         values = trace.watch.same(_VALUES, self._blocks[home])
         if isinstance(values, np.ndarray):
             return np.atleast_2d(values)
-        if values.ndim > 1 or not type(values).__module__.startswith("pandas."):
+        if values.ndim > 1 or type(values).__module__.partition(".")[0] != "pandas":
             raise Declined(f"it reads a column of type {values.dtype}")
         return values
 

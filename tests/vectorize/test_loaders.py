@@ -1,5 +1,6 @@
 """A dataset's own method inside torch's containers, and with each way of loading it."""
 
+import os
 from functools import partial
 
 import numpy as np
@@ -121,6 +122,7 @@ def test_our_own_options_give_the_same_sliced_or_not(options):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(os.name == "nt", reason="a class made from text needs forked workers")
 def test_under_lightning(monkeypatch):
     import lightning
 
@@ -131,7 +133,7 @@ def test_under_lightning(monkeypatch):
             self.weight = torch.nn.Parameter(torch.ones(1))
 
         def train_dataloader(self):
-            return self.loader_class(own(), 4, shuffle=True, num_workers=1)
+            return self.loader_class(own(), 4, True, num_workers=1, multiprocessing_context="fork")
 
         def training_step(self, batch):
             self.seen.append(exactly(batch))

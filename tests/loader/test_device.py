@@ -155,7 +155,6 @@ def keep_the_gpu_busy():
         {"transform": torch.clone},
         {"transform": torch.clone, "num_workers": 2},
     ],
-    ids=str,
 )
 def test_no_memory_is_reused_before_a_slow_gpu_has_read_it(options, width, own_stream):
     x = np.repeat(np.arange(1000, dtype="f4")[:, None], width, axis=1)

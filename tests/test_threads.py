@@ -47,9 +47,9 @@ def test_threads_follow_the_quota_and_the_other_ranks(
 
 
 def test_sixteen_tasks_run_at_once_and_leave_no_thread():
-    before, barrier = threading.active_count(), threading.Barrier(16, timeout=60)
+    before, barrier = set(threading.enumerate()), threading.Barrier(16, timeout=60)
     threads.run_all([barrier.wait] * 16, 16)
-    assert threading.active_count() == before
+    assert set(threading.enumerate()) <= before
 
 
 def test_a_caller_never_waits_for_a_helper_that_has_not_started(monkeypatch):

@@ -172,11 +172,11 @@ def test_external_storage_that_is_cut_short_is_named(path):
 @each_layout
 def test_after_close_the_file_can_be_written_even_with_a_loop_under_way(path, layout):
     write_h5(path, layout, x=features(range(30_000)))
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     with H5Dataset(path, "x", memory_budget=20_000) as dataset:
         batches = iter(DataLoader(dataset, 10))
         next(batches)
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
     write_h5(path, x=[1])
     assert H5Dataset(path, "x")[:].tolist() == [1]
 
@@ -202,16 +202,16 @@ def test_close_frees_the_file_from_workers_and_beside_an_idle_subset(path, layou
 def test_abandoned_loops_and_datasets_leave_nothing_behind(path, layout):
     write_h5(path, layout, x=features(range(30_000)))
     gc.collect()
-    before = threading.active_count(), len(psutil.Process().open_files())
+    threads, files = set(threading.enumerate()), set(psutil.Process().open_files())
     loader = H5DataLoader(
         path, "x", batch_size=10, shuffle=True, grain_size="auto", memory_budget=90_000
     )
     for _ in range(200):
         for _batch in loader:
             break
-    assert threading.active_count() == before[0]
+    assert set(threading.enumerate()) <= threads
     del loader
-    assert len(psutil.Process().open_files()) == before[1]
+    assert {one.path for one in psutil.Process().open_files()} <= {one.path for one in files}
 
 
 @pytest.mark.filterwarnings("ignore:this data does not fit")

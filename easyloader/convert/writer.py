@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,12 @@ from h5py import h5f, h5p
 from easyloader.columns.base import Array, Kind, Spec
 from easyloader.convert.foreign import creation_settings
 from easyloader.errors import listing, require
+from easyloader.prefetch import Prefetcher
 from easyloader.storage.hdf5.writing import write_members, write_rows, write_variable_rows
 
 #: Small enough that a window holds thousands, large enough to decode at full speed.
 _CHUNK_BYTES = 1 << 17
-_WRITE_BYTES = 1 << 19
+_WRITE_BYTES, _SYNC_BYTES = 1 << 19, 1 << 25
 #: Below this, the index of a chunked dataset costs about what compressing it saves.
 _COMPRESSIBLE_BYTES = 1 << 13
 _PLUGINS = {"zstd": "Zstd", "lz4": "LZ4", "blosc": "Blosc"}
@@ -58,8 +59,15 @@ def _joined(blocks: Iterable[Array], chunk_rows: int) -> Iterator[Array]:
         yield np.concatenate(waiting, dtype=waiting[0].dtype)
 
 
+def _sync(path: str) -> None:
+    with open(path, "r+b") as file:
+        os.fsync(file)
+
+
 class Writer:
     def __init__(self, file: h5py.File, compression: Mapping[str, Any], progress: Progress) -> None:
+        #: Syncs the file while it is written, so that little is left to wait for at the end.
+        self._syncing, self._unsynced = Prefetcher(1), 0
         self.file, self._compression, self.progress = file, compression, progress
         #: Each key that has rows, as a loader names it, and how many.
         self.rows: dict[str, int] = {}
@@ -114,8 +122,14 @@ class Writer:
             if block.size:
                 with self._heap_held() if block.dtype.hasobject else nullcontext():
                     self._write_block(node, first, block)
-            first += len(block)
+            first, self._unsynced = first + len(block), self._unsynced + block.nbytes
+            if self._unsynced >= _SYNC_BYTES:
+                self._unsynced = 0
+                self._syncing.submit(_sync, self.file.filename)
         return first
+
+    def close(self) -> None:
+        self._syncing.close()
 
     def _write_block(self, node: Any, first: int, block: Any) -> None:
         if isinstance(node, h5py.Dataset):
@@ -181,12 +195,14 @@ def writing(
     file = None
     try:
         file = _create(partial, len(header), is_ordered)
-        yield Writer(file, options, progress)
-        try:
-            file.close()
-        except RuntimeError as error:
-            raise OSError(f"{target} could not be written: {error}") from None
+        # Opened first, so that its sync reports any failure that a background one has met.
         with open(partial, "r+b", buffering=0) as written:
+            with closing(Writer(file, options, progress)) as writer:
+                yield writer
+            try:
+                file.close()
+            except RuntimeError as error:
+                raise OSError(f"{target} could not be written: {error}") from None
             written.write(header)
             os.fsync(written)
         _require_free(target, force)

@@ -57,6 +57,8 @@ class Delivery:
         self._device = device
         #: Whether batches are to be made in pinned memory.
         self.pins = pins or self._stream is not None
+        #: Whether batches come straight from the loop's own memory, with no code of the user's.
+        self._owns_batches = False
 
     @classmethod
     def of(cls, device: torch.device | None, pin: bool) -> "Delivery | None":
@@ -69,6 +71,7 @@ class Delivery:
         self, column: Column, convert: Callable[[Block], Any]
     ) -> tuple[Column, Callable[[Block], Any]]:
         """For a field on which no code of the user's runs: what to read, and how to convert it."""
+        self._owns_batches = True
         if column.spec.kind is not Kind.NUMBERS:
             return column, convert
         if self._device is not None and self._device.type != "cpu" and _widens(column):
@@ -87,6 +90,8 @@ class Delivery:
         pinned, consumer = value.pin_memory(), torch.cuda.current_stream(self._device)
         with torch.cuda.stream(self._stream):
             moved = pinned.to(self._device, non_blocking=True)
+        if pinned is value and not self._owns_batches:
+            self._stream.synchronize()  # The user may fill this very buffer with the next batch.
         consumer.wait_stream(self._stream)
         moved.record_stream(consumer)  # Else the copying stream may use its memory again too soon.
         return moved

@@ -12,6 +12,7 @@ from easyloader.aligned.layout import Header
 from easyloader.columns.base import Array
 from easyloader.columns.casts import checked_cast
 from easyloader.columns.composed import in_range
+from easyloader.columns.objects import filled_or_first
 from easyloader.order.grid import offsets_of
 from easyloader.storage.hdf5.writing import write_members, write_variable_rows
 
@@ -66,9 +67,7 @@ class Data(ABC):
     def __init__(self, data: Any, saved: np.dtype[Any] | None, what: str) -> None:
         self._what = what
         arrays = self._read(data)
-        # An empty list is float64 to NumPy, so empty rows have no say unless all are empty.
-        filled = [array for array in arrays if array.size]
-        types = {array.dtype for array in filled or arrays[:1]}
+        types = {array.dtype for array in filled_or_first(arrays)}
         self.given_type = np.result_type(*types or [np.float64]).newbyteorder("=")
         is_text = self.given_type.kind in "SU"
         self.saved = (_ANY_BYTES if is_text else self.given_type) if saved is None else saved

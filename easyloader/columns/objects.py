@@ -124,14 +124,14 @@ def _exact_matrix(name: str, lines: Array) -> Array:
     return np.stack(arrays, dtype=dtype).reshape(*lines.shape, *arrays[0].shape)
 
 
-def _filled(arrays: list[Array]) -> list[Array]:
+def filled_or_first(arrays: list[Array]) -> list[Array]:
     """The arrays that are not empty, or else the first. ``[]`` says nothing of type or shape."""
     return [array for array in arrays if array.size] or arrays[:1]
 
 
 def _value_type(name: str, arrays: list[Array]) -> np.dtype[Any]:
     """The type that can hold the values of all these arrays."""
-    filled = _filled(arrays)
+    filled = filled_or_first(arrays)
     dtypes = {array.dtype for array in filled}
     if all(dtype.kind in "UO" for dtype in dtypes):
         return np.dtype(object)
@@ -151,7 +151,7 @@ def _ragged(name: str, shape: tuple[int, ...], items: list[Any]) -> Column:
             checked_cast(array, dtype, name, exact=True) if array.size else array
             for array in arrays
         ]
-    inner = common_shape({array.shape[1:] for array in _filled(arrays)}, name)
+    inner = common_shape({array.shape[1:] for array in filled_or_first(arrays)}, name)
     if inner:
         nothing = np.empty((0, *(size or 0 for size in inner)), dtype)
         arrays = [array if array.size or array.ndim > 1 else nothing for array in arrays]

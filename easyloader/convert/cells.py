@@ -28,6 +28,8 @@ _AFTER_LEADING_ZERO = np.isin(np.arange(256), list(b"0123456789xX"))
 _MINUS = "\u2212"
 _SIGN = f"[-+{_MINUS}]?"
 
+#: The whole years that nanoseconds in int64 can hold.
+YEARS = range(1678, 2262)
 _ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
 _DATES = [
     "%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%y-%m-%d", "%d.%m.%Y", "%d.%m.%y",
@@ -178,7 +180,8 @@ class Times:
         forms, date = [self.form], re.split(" %[HI]", self.form)[0]
         if self.is_iso:
             # Older versions of Arrow wrap a year that nanoseconds lack round, in silence.
-            if all("1678" < text < "2262" for text in pc.min_max(cells).as_py().values() if text):
+            extremes = filter(None, pc.min_max(cells).as_py().values())
+            if all(str(YEARS.start) < text < str(YEARS.stop) for text in extremes):
                 with suppress(Misfit):
                     times = _cast(cells, pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
                     return times.cast(pa.timestamp("ns"))

@@ -66,7 +66,7 @@ def _tally(field: Field, reading: Reading, most_strays: float) -> tuple[float, i
 
 
 def _in_range_of_times(text: str) -> bool:
-    return all(1678 <= int(year) <= 2261 for year in re.findall(r"\b\d{4}\b", text)[:1])
+    return all(int(year) in cells.YEARS for year in re.findall(r"\b\d{4}\b", text)[:1])
 
 
 class Interpreter:
@@ -178,7 +178,7 @@ class Interpreter:
             row, text = stray
             place, advice = self.table.locate(row), self._advice(name, text)
             if isinstance(best, Times) and not _in_range_of_times(text):
-                advice = ", and only the years 1678 to 2261 can be stored"
+                advice = f", and only the years {cells.YEARS[0]} to {cells.YEARS[-1]} can be stored"
             elif row < 3 and strays == 1 and "line" in place:
                 advice += "; if that line is the header, pass --skip-rows"
             found = f"holds {best.noun}s, but {place} has {text!r:.80}{advice}"

@@ -65,8 +65,8 @@ def describe(target: Path, writer: Writer, has_ids: bool) -> Conversion:
     if has_ids and ids is not None and len(keys) > 1:
         keys.remove(ids)
         options.insert(0, f"ids={ids!r}")
-    nodes = {key: file.get(key.removesuffix("/*")) for key in keys}
-    has_gaps = [node is not None and marks.has_missing_times(node) for node in nodes.values()]
+    loaded = (file.get(key.removesuffix("/*")) for key in keys)
+    has_gaps = [node is not None and marks.has_missing_times(node) for node in loaded]
     if any(has_gaps):
         options.insert(0, f"dtype={['float64' if one else None for one in has_gaps]}")
     if not keys:

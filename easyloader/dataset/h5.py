@@ -1,7 +1,7 @@
 """A dataset over HDF5 files."""
 
 import os
-from collections.abc import Iterator, KeysView, Mapping
+from collections.abc import Iterable, KeysView, Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -21,13 +21,13 @@ from easyloader.storage.hdf5.source import Source
 from easyloader.tree import Tree
 
 
-def _fields_in(keys: Any, axis: Any) -> Iterator[tuple[Any, Any]]:
+def _fields_in(keys: Any, axis: Any) -> Iterable[tuple[Any, Any]]:
     """Each entry of a list or dict of keys, with its share of ``axis``."""
     fields = dict(keys) if isinstance(keys, Mapping) else tuple(keys)
     if not isinstance(axis, Mapping | list | tuple):
         axis = [axis] * len(fields)
     pairs = zip_fields(lambda *pair: pair, fields, axis, "axis", default=0)
-    return iter(named_fields(pairs).values())
+    return named_fields(pairs).values()
 
 
 def _keys_with_axes(keys: Any, axis: Any) -> list[tuple[Any, int]]:

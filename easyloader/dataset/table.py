@@ -1,8 +1,4 @@
-"""What a dataset hands to a loader.
-
-A :class:`Table` is a snapshot of the dataset's columns and order, and :class:`Resources` keeps what
-they read from open. :class:`Samples` and :class:`Ticket` carry batches through torch's own loader.
-"""
+"""What a dataset hands to a loader: a snapshot of its columns and its order."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace

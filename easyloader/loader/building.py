@@ -1,5 +1,6 @@
 """Dividing the options of ``ArrayDataLoader`` and its kin between the dataset and the loader."""
 
+from functools import cache
 from typing import Any
 
 from easyloader.compat import lightning
@@ -7,7 +8,10 @@ from easyloader.dataset import EasyDataset
 from easyloader.loader.base import EasyDataLoader
 from easyloader.signatures import options_of
 
-_LOADER_OPTIONS = {option.name for option in options_of(EasyDataLoader.__init__)}
+
+@cache
+def _option_names(constructor: Any) -> frozenset[str]:
+    return frozenset(option.name for option in options_of(constructor))
 
 
 def dataset_and_options(
@@ -24,14 +28,14 @@ def dataset_and_options(
         source: The dataset's positional arguments by name, the first of which is the data.
         options: Keywords for the dataset and for the loader.
     """
-    names = {option.name for option in options_of(kind.__init__)}
-    if unknown := options.keys() - names - _LOADER_OPTIONS:
+    names = _option_names(kind.__init__)
+    if unknown := options.keys() - names - _option_names(EasyDataLoader.__init__):
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     data_name = next(iter(source))
     if (source[data_name] is None) == (built is None):
         raise TypeError(f"give {data_name}, or a dataset that is already built, but not both")
     if built is not None:
-        names.discard("shuffle_seed")  # The loader takes this one too.
+        names -= {"shuffle_seed"}  # The loader takes this one too.
     for_dataset = {name: value for name, value in source.items() if value is not None}
     for_dataset |= {name: value for name, value in options.items() if name in names}
     for_loader = {name: value for name, value in options.items() if name not in names}

@@ -78,7 +78,7 @@ class OpenFiles:
 
     def __init__(self, most: int, let_go: Callable[[Any], None]) -> None:
         self._most, self._let_go = most, let_go
-        self._files_behind: OrderedDict[weakref.ref[Any], None] = OrderedDict()
+        self._holders: OrderedDict[weakref.ref[Any], None] = OrderedDict()
         self._new_lock()
         system.on_fork(in_child=self._new_lock)
 
@@ -88,13 +88,13 @@ class OpenFiles:
     def admit(self, holder: object) -> None:
         """Make room for an object that is about to open its file."""
         most = min(max(system.most_descriptors() // _DESCRIPTORS_PER_FILE, 2), self._most)
-        reference = weakref.ref(holder, lambda dead: self._files_behind.pop(dead, None))
+        reference = weakref.ref(holder, lambda dead: self._holders.pop(dead, None))
         with self._lock:
-            self._files_behind.pop(reference, None)
-            while len(self._files_behind) >= most:
-                if (oldest := self._files_behind.popitem(last=False)[0]()) is not None:
+            self._holders.pop(reference, None)
+            while len(self._holders) >= most:
+                if (oldest := self._holders.popitem(last=False)[0]()) is not None:
                     self._let_go(oldest)
-            self._files_behind[reference] = None
+            self._holders[reference] = None
 
 
 _open_files = OpenFiles(_MOST_OPEN, methodcaller("release"))
@@ -179,12 +179,10 @@ class LocalFile(ByteSource):
     def read(self, starts: Ints, stops: Ints) -> Iterator[memoryview]:
         """Many short ranges are copied out of the mapping, which saves a system call for each."""
         lengths = stops - starts
-        if self.in_flight == 1 and len(starts) > FEW_READS and lengths.mean() < GAP_BYTES:
+        are_many_and_short = len(starts) > FEW_READS and lengths.mean() < GAP_BYTES
+        if self.in_flight == 1 and are_many_and_short and stops.max() <= self.size:
             slices = list(map(slice, starts.tolist(), stops.tolist()))
-            joined = (
-                self.with_mapping(partial(_joined, slices)) if stops.max() <= self.size else None
-            )
-            if joined is not None:
+            if (joined := self.with_mapping(partial(_joined, slices))) is not None:
                 bounds = offsets_of(lengths).tolist()
                 return map(joined.data.__getitem__, map(slice, bounds, bounds[1:]))
         return super().read(starts, stops)
